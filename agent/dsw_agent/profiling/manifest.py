@@ -25,6 +25,7 @@ class Segment(msgspec.Struct, kw_only=True):
     problem: str | None = None  # why it is empty or failed
     warning: str | None = None  # what it lacks, or why it may be incomplete
     note: str = ""  # of the capture that asked for it
+    metrics_only: bool = False  # GPU metrics from an nsys with no job, to be joined by time
 
     @property
     def seconds(self) -> float:
@@ -38,6 +39,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     note: str = ""
     command: list[str] = []  # the job's
     host: str | None = None
+    rank: int | None = None  # if the job is one rank of several
     gpus: list[str] = []  # their names
     state: str = "running"  # then "finished" or "failed"
     exit_code: int | None = None
