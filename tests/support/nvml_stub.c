@@ -128,6 +128,12 @@ int nvmlDeviceGetMemoryInfo_v2(Gpu *gpu, long long *version_total_reserved_free_
     return result_of(gpu->memory_used_bytes);
 }
 
+/* With -1 instances, the GPU is in MIG mode and has none. */
+int nvmlDeviceGetMigMode(Gpu *gpu, unsigned *current, unsigned *pending) {
+    *current = *pending = gpu->mig_instances != 0;
+    return 0;
+}
+
 int nvmlDeviceGetMaxMigDeviceCount(Gpu *gpu, unsigned *result) {
     *result = MAX_MIG_INSTANCES;
     return gpu->mig_instances ? 0 : NOT_SUPPORTED;
@@ -136,6 +142,6 @@ int nvmlDeviceGetMaxMigDeviceCount(Gpu *gpu, unsigned *result) {
 int nvmlDeviceGetMigDeviceHandleByIndex(Gpu *gpu, unsigned index, Gpu **handle) {
     *handle = &instances[gpu - gpus][index];
     sprintf((*handle)->uuid, "MIG-%x%xc0ffee-5555-6666-7777-888888888888", gpu->number, index);
-    return index < gpu->mig_instances ? 0 : NOT_FOUND;
+    return (int)index < gpu->mig_instances ? 0 : NOT_FOUND;
 }
 #endif

@@ -36,7 +36,7 @@ def main(args: argparse.Namespace) -> int:
     except command.LauncherError as error:
         profiler = refusals if error.command.profiler == "nsys" else ncu
         raise profiler.with_working_line(error) from None
-    args.gpus = gpus.choose(args.gpus, found.environment)
+    args.gpus = gpus.choose(args.gpus, found.environment, command=found.words)
     options = Options(**{key: value for key, value in vars(args).items() if key != "command"})
     return ncu.profile(found, options) if found.profiler == "ncu" else profile(found, options)
 

@@ -44,7 +44,7 @@ def main(args: argparse.Namespace) -> int:
         replace_process(args.command)
     time = args.time or arguments.variable("DSW_AGENT_TIME", _time)
     linger = arguments.linger_seconds(args.linger)
-    selection = gpus.choose(args.gpus, os.environ)
+    selection = gpus.choose(args.gpus, os.environ, command=args.command)
     uuids, environment = (selection.uuids, selection.environment) if selection else (None, None)
     request = Request(time=time, wait=args.wait, linger=linger, note=args.note, gpus=uuids)
     found = warnings(args.command, has_time=time is not None, has_gpus=selection is not None)

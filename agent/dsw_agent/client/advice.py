@@ -1,10 +1,15 @@
 """Spots commands that do not suit `run`, and writes the better line."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator
 
+NCU_WITHOUT_KILL = (
+    "This line has -c and no --kill, so the job keeps the slot after its last profiled launch. "
+    "Add `--kill yes` to end it there."
+)
 _SUDO_OPTIONS_WITH_A_VALUE = (
     *("-C", "-D", "-g", "-h", "-p", "-R", "-r", "-T", "-t", "-U", "-u"),
     *("--chdir", "--group", "--prompt", "--user"),
@@ -27,6 +32,9 @@ def warnings(command: list[str], has_time: bool, has_gpus: bool) -> Iterator[str
             f"  {shlex.join([*agent, *own_words, *inner])}"
         )
     names = [os.path.basename(word) for word in inner]
+    line = " ".join(inner)
+    if "ncu" in names and re.search(r" (-c ?|--launch-count[ =])\d", line) and "--kill" not in line:
+        yield NCU_WITHOUT_KILL
     if not has_time and ("nsys", "profile") in zip(names, inner[1:], strict=False):
         yield (
             "`run` interrupts this job when its slot ends. With `profile` the job continues:\n"

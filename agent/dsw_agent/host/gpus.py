@@ -27,6 +27,7 @@ class Gpu(msgspec.Struct, frozen=True):
     gpm: bool | None = None  # Hopper and later have it, so on an older GPU it hints at masking
     problem: str | None = None
     bus_id: str = ""  # such as "00000000:3B:00.0"
+    mig: bool = False  # it is in MIG mode, with or without instances
     mig_uuids: tuple[str, ...] = ()
 
 

@@ -50,6 +50,7 @@ def _describe(index: int) -> dict[str, Any]:
         gpu["uuid"] = optional(lambda: pynvml.nvmlDeviceGetUUID(handle)) or ""
         gpu["name"] = optional(lambda: pynvml.nvmlDeviceGetName(handle)) or ""
         gpu["bus_id"] = optional(lambda: pynvml.nvmlDeviceGetPciInfo(handle).busId) or ""
+        gpu["mig"] = bool(optional(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0]))
         gpu["mig_uuids"] = _mig_uuids(handle)
         gpu["gpm"] = optional(
             lambda: bool(pynvml.nvmlGpmQueryDeviceSupport(handle).isSupportedDevice)

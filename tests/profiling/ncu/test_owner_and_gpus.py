@@ -38,11 +38,11 @@ def test_max_time_limits_a_slot_that_needs_no_pause_and_a_relaunch_continues(ben
 
 
 def test_the_job_the_clock_reset_and_the_next_line_keep_to_the_named_gpus(bench, eight_gpus):
-    mine = f"{nvml.uuid(5)},{nvml.uuid(2)}"
+    mine = "5,2"
     other = eight_gpus.hold(gpus=[nvml.uuid(0)], time="max")
     bench.script({"stall_after": 2}, {})
     job = "sh -c 'echo $CUDA_VISIBLE_DEVICES >> seen'"
-    run = bench.stalled(eight_gpus, f"--gpus 5,2 -- CUDA_VISIBLE_DEVICES=0 ncu -o out {job}")
+    run = bench.stalled(eight_gpus, f"--gpus 5,2 -- CUDA_VISIBLE_DEVICES=0,2,5 ncu -o out {job}")
     assert len(eight_gpus.status()["holders"]) == 2
     cli("cancel", other.grant["id"] + 1)
     errors = run.communicate()[1]
@@ -51,6 +51,27 @@ def test_the_job_the_clock_reset_and_the_next_line_keep_to_the_named_gpus(bench,
     other.close()
     assert bench.follow(errors).returncode == 0
     assert Path("seen").read_text().split() == [mine, mine]
+
+
+def test_the_line_that_resets_the_clocks_names_the_same_gpus(bench, eight_gpus):
+    bench.script({"stall_after": 1}, reset_fails="no permission")
+    run = bench.stalled(eight_gpus, "--gpus 5 -- ncu -o out true")
+    cli("cancel", 1)
+    line = "CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=5 ncu --clock-control=reset"
+    assert line in run.communicate()[1]
+
+
+def test_a_count_without_kill_is_told_so_before_it_waits(bench, eight_gpus):
+    eight_gpus.hold()
+    for command, flags, told in [
+        ("profile", "-c 3", True),
+        ("profile", "-c 3 --kill yes", False),
+        ("profile --relaunch", "-c 3", False),
+        ("run", "-c 3", True),
+        ("run", "-c 3 --kill no", False),
+    ]:
+        result = cli(*f"{command} --wait 0 -- ncu {flags} -o out true".split())
+        assert (result.returncode, "Add `--kill yes`" in result.stderr) == (75, told)
 
 
 def test_devices_that_the_slot_does_not_have_are_refused(bench, eight_gpus):

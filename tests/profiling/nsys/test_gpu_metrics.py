@@ -84,7 +84,7 @@ def test_two_runs_on_different_gpus_record_side_by_side_in_one_pause(lab, eight_
     first, second = (run.segments("ok")[0] for run in runs)
     assert second["started"] < first["ended"]
     assert len(eight_gpus.amperf.pauses) == 1
-    assert Path("sees-2").read_text() == f"{nvml.uuid(2)}\n"
+    assert Path("sees-2").read_text() == "2\n"
     assert lab.metrics_at_each_start() == ["cuda-visible", "7"]
     assert "only this slot's GPUs" in runs[1].stderr
 

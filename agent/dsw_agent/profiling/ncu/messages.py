@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 
+from dsw_agent.client.advice import NCU_WITHOUT_KILL
 from dsw_agent.profiling.manifest import FOLDER_SUFFIX
 from dsw_agent.profiling.ncu import refusals
 from dsw_agent.profiling.ncu.plan import RANGE_FLAGS, REPORT_SUFFIX, Plan, Range, export_flag
@@ -28,11 +29,14 @@ def opening(plan: Plan, status: Message | None) -> str:
             "The job restarts in each slot and is killed after its range of launches, "
             "so it must launch the same kernels every time."
         )
-    elif not status or status["pause_required"] or status["limits"].get("max_time"):
+    elif not status or status["pause_required"] or status["limits"]["max_time"]:
         lines.append("ncu and the job are interrupted when the slot ends.")
     if (plan.values.get("export") or "").endswith(".ncu-repz"):
         lines.append(f"The report is not compressed, so its name ends in {REPORT_SUFFIX}.")
-    return " ".join(lines)
+    text = " ".join(lines)
+    if plan.wanted.limit and not plan.options.relaunch and "kill" not in plan.values:
+        text += f"\n{NCU_WITHOUT_KILL}"
+    return text
 
 
 def kept(plan: Plan, result: Result) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from dsw_agent.client.gpus import ORDER, VISIBLE
 from dsw_agent.errors import UsageError
 from dsw_agent.profiling.command import Command, locate
 from dsw_agent.profiling.manifest import segment_stem
@@ -77,9 +78,9 @@ class Plan:
 
     def shell_line(self, flags: list[str]) -> str:
         """A call with no job, for the user to type. It sees the same GPUs as the job."""
-        visible = self.found.environment.get("CUDA_VISIBLE_DEVICES")
-        prefix = "" if visible is None else f"CUDA_VISIBLE_DEVICES={shlex.quote(visible)} "
-        return prefix + shlex.join([self.found.words[0], *flags])
+        given = self.found.environment
+        words = [f"{name}={shlex.quote(given[name])}" for name in (ORDER, VISIBLE) if name in given]
+        return " ".join([*words, shlex.join([self.found.words[0], *flags])])
 
 
 def export_flag(path: Path | str) -> str:
