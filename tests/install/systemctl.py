@@ -56,18 +56,22 @@ def start():
 
 
 match sys.argv[1:]:
+    case ["list-units", "--type=scope", "--plain"]:
+        print("init.scope loaded active running", *(path.name for path in RUN.glob("*.scope")))
     case ["daemon-reload"]:
+        with (RUN / "reloads").open("a") as reloads:
+            reloads.write(".")
         files = [*UNITS.glob("dsw-agent.service"), *UNITS.glob("dsw-agent.service.d/*.conf")]
         LOADED.write_text("".join(file.read_text() for file in files))
     case ["show", "--property=MainPID", "dsw-agent.service"]:
         print(f"MainPID={main_pid()}")
-    case ["enable", "dsw-agent.service"]:
+    case ["enable", "--no-reload", "dsw-agent.service"]:
         ENABLED.touch()
     case ["start", "dsw-agent.service"]:
         start()
     case ["reload", "dsw-agent"]:
         sys.exit(subprocess.run(command_of("ExecReload"), env={}, cwd="/").returncode)
-    case ["disable", "--now", "dsw-agent.service"]:
+    case ["disable", "--no-reload", "--now", "dsw-agent.service"]:
         ENABLED.unlink(missing_ok=True)
         if pid := main_pid():
             os.kill(pid, signal.SIGTERM)

@@ -110,6 +110,47 @@ def test_systemctl_reload_reaches_the_daemon_and_fails_on_a_wrong_config(box):
     assert done.returncode != 0 and "unknown key 'retension'" in done.stderr
 
 
+def reloads(box):
+    return len(box.sh("cat /run/systemd/reloads 2>/dev/null || true"))
+
+
+def test_systemd_reloads_its_units_only_when_one_has_changed(box):
+    pretend_systemd(box)
+    install(box)
+    for edit in ("retention: 7d", "metrics: {listen: 9900}"):  # a reload, and a restart
+        box.write(CONFIG, edit)
+        install(box)
+    box.sh(f"kill {daemons(box)[0]}")
+    until(lambda: not daemons(box))
+    install(box)
+    assert reloads(box) == 1
+    box.write(CONFIG, "metrics: {listen: 9900}\nslots: {margin: 20s}")  # the time to stop grows
+    install(box)
+    assert reloads(box) == 2
+
+
+def test_a_reload_that_could_take_gpus_from_containers_is_refused_with_its_fix(box):
+    pretend_systemd(box)
+    # The GPU is a second node of /dev/zero, in the sandbox's own /dev.
+    box.sh(
+        "mkdir /run/dev; mount -t tmpfs tmpfs /run/dev; cp -a /dev/null /dev/urandom /run/dev; "
+        "cp -a /dev/zero /run/dev/nvidia0; mount --bind /run/dev /dev"
+    )
+    install(box, "--dry-run")  # no container runs
+    box.write(f"/run/systemd/docker-{'0a' * 32}.scope", "")
+    before, refused = written(box), box.cli("install")
+    assert refused.returncode == 1 and "create-dev-char-symlinks" in refused.stderr
+    assert (written(box), reloads(box), daemons(box)) == (before, 0, [])
+
+    box.sh(refused.stderr.partition("without nvidia-ctk:")[2])
+    install(box)
+    box.sh("rm -r /dev/char")
+    box.write(CONFIG, "metrics: {listen: 9900}")
+    install(box)  # a restart needs no reload
+    assert "create-dev-char-symlinks" in box.cli("install", "--undo").stderr
+    assert (reloads(box), len(daemons(box))) == (1, 1)
+
+
 def test_a_failed_first_start_gives_the_daemons_words_and_leaves_nothing_in_the_way(box, way):
     listen = "import socket, time; s = socket.create_server(('127.0.0.1', 9839)); print(); "
     box.spawn(sys.executable, "-uc", f"{listen}time.sleep(100)").stdout.readline()

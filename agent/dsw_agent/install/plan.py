@@ -45,12 +45,15 @@ def install(manager: Manager, daemon: Daemon | None, new_config: str | None) -> 
     files = {service.config_path: new_config} if new_config else {}
     files |= {path: text for path, text in manager.files().items() if not _holds(path, text)}
     writes = [Step(f"write {path}", functools.partial(_write, path, files[path])) for path in files]
+    if files.keys() & manager.files().keys():
+        manager.check_reread()
+        writes.append(Step(f"make {manager.name} read its files again", manager.reread))
     purpose = ""
     if daemon and _can_stay(manager, daemon, files):
         loaded = daemon.status["config"]
         edited = loaded["sha256"] != hashlib.sha256(service.config_path.read_bytes()).hexdigest()
         if edited or (writes and not loaded["needs_restart"]):
-            return [*writes, Step(RELOAD, functools.partial(_reload, manager, daemon))]
+            return [*writes, Step(RELOAD, functools.partial(running.reload, daemon.socket))]
         if not loaded["needs_restart"]:
             return []
         purpose = " to change " + " and ".join(f"`{key}`" for key in loaded["needs_restart"])
@@ -64,6 +67,7 @@ def install(manager: Manager, daemon: Daemon | None, new_config: str | None) -> 
 def undo(manager: Manager, daemon: Daemon | None) -> list[Step]:
     steps = _stop_running(manager, daemon)
     if files := [path for path in manager.files() if path.exists()]:
+        manager.check_reread()
         names = " and ".join(map(str, files))
         steps.append(Step(f"remove {names}", functools.partial(_remove, manager, files)))
     return steps
@@ -99,11 +103,6 @@ def _start(manager: Manager) -> None:
     manager.start()
 
 
-def _reload(manager: Manager, daemon: Daemon) -> None:
-    manager.reread()
-    running.reload(daemon.socket)
-
-
 def _remove(manager: Manager, files: list[Path]) -> None:
     manager.stop()
     for path in files:
@@ -116,7 +115,7 @@ def _can_stay(manager: Manager, daemon: Daemon, files: dict[Path, str]) -> bool:
     return (
         manager.owns(daemon.pid)
         and _has_current_code(daemon)
-        and daemon.status.get("config", {}).get("path") == str(manager.service.config_path)
+        and daemon.status["config"]["path"] == str(manager.service.config_path)
         and all(_differs_only_in_timeout(path, text) for path, text in files.items())
     )
 

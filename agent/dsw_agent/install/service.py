@@ -37,6 +37,7 @@ class Service(NamedTuple):
 
 class Manager(abc.ABC):
     how: str  # completes "start the daemon ..."
+    name = ""  # of a manager that has files
 
     def __init__(self, service: Service) -> None:
         self.service = service
@@ -65,6 +66,10 @@ class Manager(abc.ABC):
     @abc.abstractmethod
     def reread(self) -> None:
         """Tell it that the files have changed or are gone. This restarts nothing."""
+
+    def check_reread(self) -> None:
+        """Raise if `reread` could harm other programs. No step has been carried out yet."""
+        return
 
     def call(self, *command: str, check: bool = True) -> subprocess.CompletedProcess[str]:
         line, patience = shlex.join(command), self.service.stop_seconds + START_SECONDS

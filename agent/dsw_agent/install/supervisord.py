@@ -21,6 +21,7 @@ _NAME = "dsw-agent"
 
 class Supervisord(Manager):
     how = "under DSW's supervisord"
+    name = "supervisord"
 
     def is_here(self) -> bool:
         return os.access(_CONTROL[0], os.X_OK) and self._control("pid").isdecimal()
