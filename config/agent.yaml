@@ -16,7 +16,7 @@
 # For users other than root, the default is ~/.local/state/dsw-agent.
 #state_dir: /var/lib/dsw-agent
 
-# How long the ledger keeps a gap or a slot.
+# How long the ledger keeps a gap or a slot. Give the unit: d is days.
 #retention: 90d
 
 metrics:
@@ -24,9 +24,10 @@ metrics:
   #listen: 127.0.0.1:9839
 
 amperf:
+  # If you set it and there is no such program, slots that need a pause are refused.
   #path: /run/amperf/bin/amperfd
 
-  # auto pauses unless every GPU is Hopper, or there is no amperfd at `path`.
+  # auto pauses unless every GPU is Hopper, or `path` is not set and has no amperfd.
   # always pauses on any GPU, and refuses slots without an amperfd. never only keeps the queue.
   #pause: auto
 

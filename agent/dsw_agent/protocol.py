@@ -2,9 +2,7 @@
 
 Each message is one JSON object on one line. Standard library only, since `run` imports this.
 Durations are seconds. A GPU is named by its UUID, and `gpus` is None for all of them.
-
-An older daemon refuses fields that it does not know, so send a new field only when it is used.
-It also leaves new fields out of its answers, so read those (marked "new") with `get`.
+The daemon refuses fields that it does not know, so send an optional field only when it is used.
 """
 
 import json
@@ -118,7 +116,7 @@ class CancelOp(TypedDict, total=False):
     op: Literal["cancel"]
     id: int
     user: str | None
-    reason: str  # new
+    reason: str
 
 
 class HoldOp(TypedDict, total=False):
@@ -150,7 +148,7 @@ class Cancelled(TypedDict):
     event: Literal["cancelled"]
     id: int
     held: bool
-    lingered: bool  # new
+    lingered: bool
 
 
 class Held(TypedDict):
@@ -173,7 +171,7 @@ class Slot(TypedDict):
     user: str
     program: str
     note: str
-    gpus: Sequence[str] | None  # new
+    gpus: Sequence[str] | None
 
 
 class Holder(Slot):
@@ -204,7 +202,7 @@ class Monitor(TypedDict):
     window: float | None
     budget: float | None
     path: str
-    hold: Hold | None  # new
+    hold: Hold | None
 
 
 class Gpu(TypedDict):
@@ -224,7 +222,7 @@ class Limits(TypedDict):
     margin: float
     fair_share: float
     evict_after: float
-    max_time: float | None  # new
+    max_time: float | None
 
 
 class LoadedConfig(TypedDict):
@@ -250,9 +248,9 @@ class _Status(TypedDict):
     gpus: list[Gpu]
     holders: list[Holder]
     queue: list[Waiter]
-    lingering: Lingering | None  # new
+    lingering: Lingering | None
     limits: Limits
-    config: LoadedConfig  # new
+    config: LoadedConfig
     metrics: str | None
     problems: list[str]
 
@@ -272,18 +270,31 @@ class Gap(TypedDict):
     ended: float | None
     seconds: float
     cause: str
-    gpu_utilization: float | None  # new; the mean ratio over all GPUs
+    gpu_utilization: float | None  # the mean ratio over all GPUs
     slots: list[Slot]
 
 
-class Gaps(TypedDict):
+class _Gaps(TypedDict):
     event: Literal["gaps"]
     since: float
     until: float
-    retention: float  # new
+    retention: float
     problem: str | None
     gaps: list[Gap]
-    users: list[UserTotal]  # new; the largest first
+    users: list[UserTotal]  # the largest first
+
+
+class Gaps(_Gaps, total=False):
+    pruned_until: float  # the end of the last gap that `retention` has deleted, if it has
+
+
+ANSWERS: dict[str, Any] = {
+    "cancelled": Cancelled,
+    "held": Held,
+    "reloaded": Reloaded,
+    "status": Status,
+    "gaps": Gaps,
+}
 
 
 def acquire(request: Request) -> Message:

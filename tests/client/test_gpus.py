@@ -6,7 +6,6 @@ import shlex
 import pytest
 
 import dsw_agent
-from dsw_agent.client.connection import refusal
 from dsw_agent.client.gpus import ORDER, VARIABLE, VISIBLE, choose
 from dsw_agent.client.launchers import picks
 from support.nvml import (
@@ -224,11 +223,3 @@ def test_a_daemon_that_cannot_tell_gpus_apart_gives_all_and_the_user_is_told(see
     see(A100, A100)
     result = cli("run", "--gpus", 1, "--", "printenv", "CUDA_VISIBLE_DEVICES")
     assert result.stdout == "1\n" and "cannot tell the GPUs apart" in result.stderr
-
-
-def test_the_answer_of_an_older_daemon_is_explained():
-    answer = {
-        "code": "bad_request",
-        "message": "bad message: Object contains unknown field `gpus`.",
-    }
-    assert "too old to give slots on single GPUs" in str(refusal(answer))

@@ -9,6 +9,10 @@ from dsw_agent.errors import UsageError
 from support.tools import cli
 
 SAMPLE = "# Kommentar: größer\namperf:\n  max_pause: 5m  # five\n  pause: always\nretention: 7d\n"
+# Each list holds the one before it nine times: 9 ** 12 words, if it were written out.
+ALIASES = "[&a0 [x], {}]".format(
+    ", ".join(f"&a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(12))
+)
 
 
 @pytest.fixture
@@ -107,7 +111,18 @@ def test_a_relative_path_is_relative_to_the_file(load, tmp_path):
         ("retention:\xa01d\nslots: {}", "no-break spaces"),
         ("retention: 1d\n---\nretention: 2d", "not valid YAML"),
         ("# größer".encode("latin-1"), "UTF-8"),
-        pytest.param("[" * 5000, "not YAML", id="deep"),
+        ("retention: 90", "'90' would be seconds: give a unit, such as 90d"),
+        ("retention: '86399.5'", "would be seconds"),
+        ("retention: 6M", "would be minutes: give 180d for months, or 360s"),
+        pytest.param("[" * 500_000, "nested over 8 deep", id="deep"),
+        pytest.param(f"? {'[' * 250}{']' * 250}\n: 1", "nested over 8 deep", id="deep key"),
+        pytest.param(f"? {ALIASES}\n: 1", "a key must be a name", id="aliases as a key"),
+        pytest.param(f"retention: {ALIASES}", "takes one value", id="aliases as a value"),
+        pytest.param("- a\n" * 200_000, "too many entries", id="many"),
+        pytest.param(f"? {'k' * 5000}\n: 1", "over 4096 characters", id="huge key"),
+        pytest.param(f"? {'k' * 4000}\n: 1", "The nearest is", id="long key"),
+        pytest.param(f"retention: {'9x' * 2000}", "not a duration", id="long value"),
+        pytest.param(f"retention: *{'a' * 4000}", "undefined alias", id="long alias"),
         pytest.param("#" * 2_000_000, "over 1 MiB", id="huge"),
     ],
 )
@@ -115,7 +130,19 @@ def test_a_wrong_value_is_refused_by_name_in_one_line(load, content, words):
     with pytest.raises(UsageError) as refusal:
         load(content)
     assert words in str(refusal.value)
-    assert "\n" not in str(refusal.value)
+    assert "\n" not in str(refusal.value) and len(str(refusal.value)) < 450
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("86400", 86400), ("90s", 90), ("90m", 5400)])
+def test_a_retention_whose_unit_is_clear_is_taken(load, text, seconds):
+    assert load(f"retention: {text}").retention == seconds
+
+
+@pytest.mark.parametrize("amperfd", ["/run/amperf/bin/amperf", "/bin", "agent.yaml"])
+def test_check_fails_if_the_config_names_an_amperfd_that_is_no_program(tmp_path, amperfd):
+    (path := tmp_path / "agent.yaml").write_text(f"amperf: {{path: {amperfd}}}")
+    refused = cli("serve", "--check", "--config", path)
+    assert refused.returncode == 2 and "amperf.path: there is no program at" in refused.stderr
 
 
 @pytest.mark.parametrize(("budget", "margin"), [(0, 10), ("1s", 10), (10.5, 10), (7.6, 7.5)])

@@ -154,10 +154,10 @@ def test_a_folder_deleted_in_a_gap_is_locked_again_and_keeps_that_gap(agent, mak
 def test_a_ledger_from_a_newer_version_is_refused_untouched(agent):
     agent.stop()
     with database(agent) as connection:
-        connection.execute("PRAGMA user_version = 3")
+        connection.execute("PRAGMA user_version = 4")
     before = {path: path.read_bytes() for path in agent.state_dir.iterdir()}
     result = cli("serve", "--config", agent.config)
-    assert result.returncode == 1 and "format 3, from a newer dsw-agent" in result.stderr
+    assert result.returncode == 1 and "format 4, from a newer dsw-agent" in result.stderr
     assert {path: path.read_bytes() for path in agent.state_dir.iterdir()} == before
 
 

@@ -1,11 +1,13 @@
 """Starting and stopping."""
 
+import os
 import signal
 import socket
 import stat
 import subprocess
 import sys
 
+import pytest
 import yaml
 
 from support.tools import DSW_AGENT, cli, until
@@ -17,9 +19,10 @@ def with_changes(agent, **changes):
     return path
 
 
+@pytest.mark.skipif(os.path.exists("/run/amperf"), reason="a real AMPerf is installed")
 def test_with_no_gpu_and_no_amperf_it_serves_and_says_what_it_found(make_agent):
     agent = make_agent(pause="auto")
-    agent.amperf.vanish()
+    agent.use_default_amperfd()
     agent.start()
     assert cli("run", "--", "true").returncode == 0
     until(lambda: "Found " in agent.log.read_text())

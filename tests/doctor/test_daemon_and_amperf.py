@@ -152,8 +152,10 @@ def test_never_pausing_is_questioned_unless_every_gpu_is_hopper(machine):
     machine.doctor().has("pause", "ok", "no pause: every GPU is Hopper")
 
 
-def test_a_missing_amperfd(machine):
+def test_a_missing_amperfd(machine, box):
     machine.amperf.vanish()
+    machine.doctor().has("amperf", "fault", "which the config names", "Correct `amperf.path`")
+    box.write(CONFIG, "")
     machine.doctor().has("amperf", "ok", "nothing to pause")
     on_dsw = machine.doctor(env={"DSW_INSTANCE_ID": "dsw-1"})
     on_dsw.has("amperf", "warning", "this is a DSW instance", "`amperf.path`")

@@ -126,18 +126,24 @@ def test_on_hopper_amperfd_is_never_asked_to_pause_yet_the_queue_applies(make_ag
     assert "2 x NVIDIA H20 (hopper)" in cli("status").stdout
 
 
-def test_an_amperfd_that_appears_or_vanishes_changes_the_need(make_agent, tmp_path):
+def test_slots_are_refused_while_the_named_amperfd_is_missing(make_agent, tmp_path):
     agent = make_agent(pause="auto", environment=stub_nvml(tmp_path, A100))
     agent.amperf.vanish()
     agent.start()
     assert agent.status()["monitor"]["state"] == "absent"
-    assert "no deadline" in cli("run", "--", "true").stderr
+    assert "no amperfd at the config's `amperf.path`" in cli("run", "--", "true").stderr
     agent.amperf.appear()
     assert "lasts" in cli("run", "--", "true").stderr
     assert len(agent.settled()) == 1
     assert until(lambda: agent.status()["gpus"])[0]["uuid"] == nvml.uuid(0)
     agent.amperf.vanish()
-    assert "no deadline" in cli("run", "--", "true").stderr
+    assert cli("run", "--", "true").returncode == 125
+
+
+def test_hopper_needs_no_amperfd_even_if_the_config_names_one(make_agent, tmp_path):
+    agent = make_agent(pause="auto", environment=stub_nvml(tmp_path, H20))
+    agent.amperf.vanish()
+    assert agent.start().hold().grant["seconds"] is None
 
 
 def test_a_hung_nvml_blocks_neither_the_socket_nor_a_scrape(make_agent, tmp_path):

@@ -74,3 +74,17 @@ def test_a_record_that_begins_later_than_asked_says_so_and_why(agent):
     assert "not 1d ago: the ledger was created then" in shown and "Prometheus" in shown
     assert "record begins at" in cli("gaps", "--json").stderr
     assert "record begins" not in cli("gaps", "--since", "0.1s").stdout
+
+
+def test_time_that_was_pruned_is_not_counted_as_monitored_under_a_longer_retention(agent):
+    agent.hold().send("release").expect("released")
+    (gap,) = agent.settled()
+    agent.stop()
+    agent.edit_config(retention="0.01s")
+    agent.start()  # it prunes as it starts
+    until(lambda: "pruned_until" in agent.ask("gaps"))
+    agent.stop()
+    agent.edit_config(retention="90d")
+    agent.start()
+    assert json.loads(cli("gaps", "--json").stdout)["since"] == gap["ended"]
+    assert "older records are deleted" in cli("gaps").stdout

@@ -2,7 +2,9 @@
 
 import contextlib
 import random
+import signal
 import sqlite3
+import time
 from pathlib import Path
 
 import msgspec
@@ -75,6 +77,19 @@ def test_format_2_keeps_its_holders_gpus_utilisation_and_hold(make_agent):
     assert (first["gpu_utilization"], first["slots"][0]["note"]) == (0.8, 'naïve, "quoted"')
     assert [slot["gpus"] for slot in killed["slots"]] == [h["gpus"] for h in status["holders"]]
     assert agent.metric("slots_total", outcome="completed") == 1
+
+
+@pytest.mark.parametrize("kept", [0, 1])
+def test_what_format_2_has_pruned_is_outside_the_record(make_agent, kept):
+    agent = make_agent(retention="36500d", margin=20, evict_after=60, max_pause=600)
+    with contextlib.closing(sqlite3.connect(restore(2, agent.state_dir))) as database, database:
+        *_, (_, last_start) = database.execute("SELECT id, started FROM gaps")
+        database.execute("DELETE FROM gaps WHERE id <= ?", (2 - kept,))
+    begins_at = last_start if kept else time.time()
+    agent.start().stop(signal.SIGKILL)
+    answer = agent.start().ask("gaps", since=ALL_TIME)
+    assert answer["pruned_until"] == pytest.approx(begins_at, abs=0 if kept else 60)
+    assert answer["since"] == min(answer["pruned_until"], answer["until"])
 
 
 def works_after_damage(folder, data):

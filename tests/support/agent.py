@@ -91,6 +91,11 @@ class Agent:
             (self._settings[name] if name else self._settings)[key] = value
         self.config.write_text(yaml.safe_dump(self._settings))
 
+    def use_default_amperfd(self):
+        """Which a machine that is no DSW instance lacks."""
+        del self._settings["amperf"]["path"]
+        self.edit_config()
+
     def start(self, prefix=()):
         with self.log.open("a") as log:
             self.process = subprocess.Popen(

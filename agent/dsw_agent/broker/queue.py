@@ -26,7 +26,7 @@ def _refuse_if_hopeless(state: State, request: Request) -> Effects:
     if state.shutting_down:
         yield from dismiss(state, request, "shutdown", "the daemon is shutting down.")
     elif state.need == "impossible":
-        message = "the config has `amperf.pause: always`, but there is no amperfd at `amperf.path`."
+        message = "AMPerf must be paused, but there is no amperfd at the config's `amperf.path`."
         yield from dismiss(state, request, "no_amperf", message)
     elif problem := _too_long(state, request):
         yield from dismiss(state, request, "too_long", problem)

@@ -8,7 +8,7 @@ from typing import Literal
 Action = Literal["pause", "resume", "status"]
 Cause = Literal["agent", "overrun", "external"]
 Reading = Literal["collecting", "paused", "unknown"]
-# "impossible": a pause is demanded, and there is no amperfd to ask.
+# "impossible": a pause is needed, and there is no amperfd to ask.
 Need = Literal["pause", "no_pause", "undecided", "impossible"]
 
 MAX_TRIES = 3

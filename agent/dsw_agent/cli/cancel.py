@@ -19,7 +19,7 @@ def main(args: argparse.Namespace) -> int:
     if args.reason:
         question["reason"] = args.reason
     answer = ask(question)
-    if answer.get("lingered"):
+    if answer["lingered"]:
         say(f"the window no longer stays open after slot {args.id}.")
     else:
         say(f"told slot {args.id} to stop." if answer["held"] else f"cancelled request {args.id}.")

@@ -4,7 +4,6 @@ import datetime
 import functools
 import gc
 import json
-import math
 import sys
 
 from dsw_agent.cli import arguments
@@ -35,7 +34,7 @@ def main(args: argparse.Namespace) -> int:
     if answer["problem"]:
         say(f"the latest gaps may be missing: {answer['problem']}.")
     since, until, gaps = answer["since"], answer["until"], answer["gaps"]
-    users = answer.get("users", [])
+    users = answer["users"]
     blind = _seconds_since(since, gaps)
     share = max(0, 1 - blind / (until - since)) if until > since else 1
     shortfall = _shortfall(answer, args.since)
@@ -67,7 +66,8 @@ def _shortfall(answer: Message, asked_seconds: float) -> str | None:
     covered_seconds = answer["until"] - answer["since"]
     if covered_seconds > asked_seconds - 1:
         return None
-    pruned = covered_seconds > answer.get("retention", math.inf) - 1
+    pruned_until = max(answer["until"] - answer["retention"], answer.get("pruned_until", 0))
+    pruned = answer["since"] < pruned_until + 1
     why = "older records are deleted (`retention`)" if pruned else "the ledger was created then"
     return (
         f"record begins at {_local(answer['since'], ' ', 'seconds')}, not "
@@ -85,7 +85,7 @@ def _print_gaps(gaps: list[Message]) -> None:
     print(row("STARTED", "LENGTH", "CAUSE", "GPU UTIL", "WHO AND WHY"))
     for gap in gaps:
         length = format_duration(gap["seconds"]) + (", open" if gap["ended"] is None else "")
-        utilization = "-" if (mean := gap.get("gpu_utilization")) is None else f"{mean:.0%}"
+        utilization = "-" if (mean := gap["gpu_utilization"]) is None else f"{mean:.0%}"
         first, *others = [printable(_who(slot)) for slot in gap["slots"]] or [_OUTSIDERS]
         print(row(_local(gap["started"], " ", "seconds"), length, gap["cause"], utilization, first))
         for who in others:
@@ -95,7 +95,7 @@ def _print_gaps(gaps: list[Message]) -> None:
 
 def _who(slot: Message) -> str:
     words = " ".join(filter(None, [f"#{slot['id']}", slot["user"], slot["program"]]))
-    if uuids := slot.get("gpus"):
+    if uuids := slot["gpus"]:
         words += f" on GPU {','.join(_gpu_numbers().get(uuid, uuid) for uuid in uuids)}"
     return f"{words}: {slot['note']}" if slot["note"] else words
 
@@ -124,13 +124,13 @@ def _print_csv(gaps: list[Message]) -> None:
     writer.writerow(("started", "ended", "seconds", "cause", *about_slots, "gpu_utilization"))
     for gap in gaps:
         times = [at and _local(at, "T", "milliseconds") for at in (gap["started"], gap["ended"])]
-        slots = [slot | {"gpus": ",".join(slot.get("gpus") or ["all"])} for slot in gap["slots"]]
+        slots = [slot | {"gpus": ",".join(slot["gpus"] or ["all"])} for slot in gap["slots"]]
         columns = [
             spreadsheet_safe(" | ".join(str(slot[key]) for slot in slots))
             for key in ("id", "user", "program", "note", "gpus")
         ]
         seconds = round(gap["seconds"], 3)
-        writer.writerow((*times, seconds, gap["cause"], *columns, gap.get("gpu_utilization")))
+        writer.writerow((*times, seconds, gap["cause"], *columns, gap["gpu_utilization"]))
 
 
 def _local(instant: float, separator: str, precision: str) -> str:

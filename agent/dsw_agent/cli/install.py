@@ -56,6 +56,8 @@ def main(args: argparse.Namespace) -> int:
         _install(manager, chosen.new_text, args.dry_run)
         if not args.dry_run:
             _report(manager, shells_socket)
+        if problem := chosen.config.amperf.path_problem():
+            say(problem)
         _print_startup_line(args, path)
     return 0
 

@@ -83,7 +83,7 @@ def _show(status: protocol.Status) -> Iterator[RenderableType]:
     yield tables.table(headings, rows)
     if status["queue"]:
         yield f"\nThe queue waits because {reason_in_words(status['queue'][0]['reason'])}."
-    if lingering := status.get("lingering"):
+    if lingering := status["lingering"]:
         id_ = lingering["id"]
         yield f"\nSlot {id_} has ended but keeps AMPerf paused. To end that: dsw-agent cancel {id_}"
 
@@ -93,12 +93,12 @@ def _summary(status: protocol.Status) -> Iterator[tuple[str, str]]:
     yield "GPUs", ", ".join(f"{count} x {kind}" for kind, count in kinds.items()) or "none found"
     yield "Pause", f"{'' if status['pause_required'] else 'not '}needed: {status['pause_reason']}"
     yield "AMPerf", "; ".join(_monitor(status["monitor"]))
-    if hold := status["monitor"].get("hold"):
+    if hold := status["monitor"]["hold"]:
         yield "Hold", hold_in_words(hold)
-    if max_time := status["limits"].get("max_time"):
+    if max_time := status["limits"]["max_time"]:
         yield "Limit", f"a slot lasts {format_duration(max_time)} at most"
-    if (config := status.get("config")) and config["needs_restart"]:
-        yield "Config", f"a restart is needed to change {', '.join(config['needs_restart'])}"
+    if keys := status["config"]["needs_restart"]:
+        yield "Config", f"a restart is needed to change {', '.join(keys)}"
     for problem in status["problems"]:
         yield "Problem", problem
 
@@ -118,13 +118,13 @@ def _gpu_rows(status: protocol.Status) -> Iterator[tuple[int, str, str]]:
         holders = (
             f"{holder['user']} (slot {holder['id']})"
             for holder in status["holders"]
-            if gpu["uuid"] in (holder.get("gpus") or [gpu["uuid"]])
+            if gpu["uuid"] in (holder["gpus"] or [gpu["uuid"]])
         )
         yield gpu["index"], gpu["name"], next(holders, "free")
 
 
 def _numbers(slot: protocol.Slot, gpus: list[protocol.Gpu]) -> str:
-    named = slot.get("gpus") or ()
+    named = slot["gpus"] or ()
     return ",".join(str(gpu["index"]) for gpu in gpus if gpu["uuid"] in named) or "all"
 
 
@@ -134,7 +134,7 @@ def _slots(status: protocol.Status) -> Iterator[tuple[protocol.Slot, str, str]]:
         seconds = holder["seconds"]
         left = "no deadline" if seconds is None else f"{format_duration(seconds)} left"
         yield holder, holder["state"], f"{format_duration(holder['held'])} in, {left}"
-    if lingering := status.get("lingering"):
+    if lingering := status["lingering"]:
         yield lingering, "lingering", f"{format_duration(lingering['seconds'])} left"
     for waiter in status["queue"]:
         eta = waiter["eta"]

@@ -133,19 +133,26 @@ def ask(question: Mapping[str, object]) -> Message:
         raise silence(connection.path)
     if answer.get("event") == "error":
         raise refusal(answer)
+    require_whole(answer)
     return answer
 
 
+def require_whole(answer: Message) -> None:
+    kind = protocol.ANSWERS.get(answer.get("event", ""))
+    if kind and (missing := kind.__required_keys__ - answer.keys()):
+        raise _too_old(f"its answer has no `{min(missing)}`")
+
+
 def refusal(error: Message) -> AgentError:
-    """The daemon's error, with advice where it does not know a newer operation or field."""
     text = error["message"]
     if error["code"] == "bad_request" and ("unknown field" in text or "$.op" in text):
-        upgrade = "Its owner can upgrade it with `dsw-agent install`."
-        if "`gpus`" in text:
-            text = (
-                f"the daemon is too old to give slots on single GPUs. {upgrade}\n"
-                "Until then, name no GPUs (--gpus, DSW_AGENT_GPUS)."
-            )
-        else:
-            text = f"the daemon is too old for this command or option. {upgrade}\n({text})"
+        return _too_old(text)
     return AgentError(text, error["code"])
+
+
+def _too_old(sign: str) -> AgentError:
+    return AgentError(
+        f"the daemon is too old for this command or option ({sign.removesuffix('.')}).\n"
+        "Its owner can upgrade it with `dsw-agent install`.",
+        "bad_request",
+    )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from dsw_agent.broker import events
 from dsw_agent.broker.state import Need
+from dsw_agent.daemon.config import Amperf
 from dsw_agent.daemon.engine import Engine
 from dsw_agent.errors import AgentError
 from dsw_agent.host import gpus
@@ -20,11 +21,11 @@ _VERDICTS = {
 
 
 class Detection:
-    def __init__(self, engine: Engine, mode: str) -> None:
+    def __init__(self, engine: Engine, config: Amperf) -> None:
         self.inventory: gpus.Inventory | None = None
         self.amperf_present = engine.amperf.is_present()
         self.reason = ""
-        self.mode = mode
+        self.config = config
         self._engine = engine
         self._detected = asyncio.Event()
 
@@ -60,7 +61,7 @@ class Detection:
 
     def refresh(self) -> None:
         self.amperf_present = self._engine.amperf.is_present()
-        need, reason = decide(self.mode, self.amperf_present, self.inventory)
+        need, reason = decide(self.config, self.amperf_present, self.inventory)
         if reason != self.reason:
             self.reason = reason
             if verdict := _VERDICTS.get(need):
@@ -74,16 +75,21 @@ class Detection:
         self._engine.handle(events.PollDue() if self.amperf_present else events.Woke())
 
 
-def decide(mode: str, amperf_present: bool, inventory: gpus.Inventory | None) -> tuple[Need, str]:
+def decide(
+    config: Amperf, amperf_present: bool, inventory: gpus.Inventory | None
+) -> tuple[Need, str]:
+    mode = config.pause
     if mode == "never":
         return "no_pause", "the config says never"
     if mode == "always" and amperf_present:
         return "pause", "the config says always"
     if mode == "always":
         return "impossible", "the config says always, but there is no amperfd"
-    if not amperf_present:
+    if not (amperf_present or config.path_is_set):
         return "no_pause", "there is no amperfd"
     if inventory is None:
         return "undecided", "the GPUs are being detected"
     why = inventory.why_pause()
+    if why and not amperf_present:
+        return "impossible", f"{why}, but there is no amperfd at the config's `amperf.path`"
     return ("pause", why) if why else ("no_pause", "every GPU is Hopper")

@@ -43,12 +43,9 @@ class LiveConfig:
                     f"{error}\nThe daemon keeps its old config.", "bad_config"
                 ) from None
         old, new = self.current, self._last.config
-        self.current = replace(
-            old,
-            retention=new.retention,
-            amperf=replace(new.amperf, path=old.amperf.path),
-            slots=new.slots,
-        )
+        moved = new.amperf.path != old.amperf.path
+        amperf = replace(new.amperf, path=old.amperf.path) if moved else new.amperf
+        self.current = replace(old, retention=new.retention, amperf=amperf, slots=new.slots)
         changed, loaded = config.differences(old, self.current), self.describe()
         source = loaded["path"] or "the defaults"
         _log.info("Reloaded %s. Changed: %s.", source, ", ".join(changed) or "nothing")

@@ -53,7 +53,7 @@ async def _run(
 ) -> None:
     config, notifier, loop = live.current, Notifier(), asyncio.get_running_loop()
     engine = Engine(config.rules, ledger, Amperf(config.amperf.path, config.amperf.call_timeout))
-    detection = Detection(engine, config.amperf.pause)
+    detection = Detection(engine, config.amperf)
     server = Server(Operations(live, engine, detection))
 
     def shut_down() -> None:
@@ -62,7 +62,7 @@ async def _run(
         engine.handle(events.ShuttingDown())
 
     def configure(new: Config) -> None:
-        engine.amperf.timeout_seconds, detection.mode = new.amperf.call_timeout, new.amperf.pause
+        engine.amperf.timeout_seconds, detection.config = new.amperf.call_timeout, new.amperf
         recurring.configure(new)
         engine.handle(events.Reloaded(new.rules))
         detection.refresh()

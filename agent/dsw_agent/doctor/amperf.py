@@ -22,7 +22,7 @@ def check(instance: Instance) -> Iterator[Finding]:
             instance.daemon.status["pause_reason"],
         )
     else:
-        need, reason = decide(instance.config.amperf.pause, present, instance.inventory)
+        need, reason = decide(instance.config.amperf, present, instance.inventory)
         needed = need != "no_pause"
     # The GPUs' own need, whatever the config says.
     why = instance.inventory.why_pause() if instance.inventory.gpus else None
@@ -45,9 +45,16 @@ def _is_amperf_present(instance: Instance) -> bool:
 def _no_amperf(instance: Instance, pause_needed: bool, why_pause: str | None) -> Finding:
     missing = f"There is no amperfd at {instance.amperf_path}"
     remedy = "Set `amperf.path`, or run the daemon outside this container"
-    if pause_needed:
+    config = instance.config.amperf
+    if pause_needed and config.pause == "always":
         message = f"{missing}, and `amperf.pause` is always, so every slot is refused."
         return _AMPERF.fault(message, f"{remedy}, or set `amperf.pause: auto`.")
+    if pause_needed or config.path_is_set:
+        return _AMPERF.fault(
+            f"{missing}, which the config names. Slots that need a pause are refused.",
+            "Correct `amperf.path`, or leave it out if this instance has no AMPerf. "
+            "Then run `dsw-agent install`.",
+        )
     if why_pause and "DSW_INSTANCE_ID" in os.environ:
         message = f"{missing}, though this is a DSW instance and {why_pause}."
         return _AMPERF.warning(message, f"{remedy}. Only Lingjun instances are known to have one.")

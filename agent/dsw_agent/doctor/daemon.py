@@ -23,7 +23,7 @@ def check(instance: Instance) -> Iterator[Finding]:
     elif instance.daemon_error:
         yield _unreachable(instance.daemon_error)
     yield from _config(instance)
-    if instance.daemon and (hold := instance.daemon.status["monitor"].get("hold")):
+    if instance.daemon and (hold := instance.daemon.status["monitor"]["hold"]):
         yield _HOLD.warning(
             f"No slot is granted now, because {hold_in_words(hold)}.",
             "Wait, or ask them to run `dsw-agent hold --end`.",
@@ -32,7 +32,7 @@ def check(instance: Instance) -> Iterator[Finding]:
 
 def _config(instance: Instance) -> Iterator[Finding]:
     daemon, path = instance.daemon, instance.config_path
-    loaded = daemon.status.get("config") if daemon else None  # an older daemon does not say
+    loaded = daemon.status["config"] if daemon else None
     if instance.config_error:
         remedy = "Fix it, or the daemon will not start again. `dsw-agent serve --check` tests it."
         yield (_CONFIG.warning if daemon else _CONFIG.fault)(str(instance.config_error), remedy)

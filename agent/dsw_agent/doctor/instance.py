@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from dsw_agent.client.connection import require_whole
 from dsw_agent.daemon import config
 from dsw_agent.daemon.config import Config, Loaded
 from dsw_agent.errors import AgentError
@@ -40,8 +41,9 @@ def look_up() -> Instance:
     daemon = daemon_error = config_error = None
     try:
         daemon = running.reach()
+        require_whole(daemon.status)
     except AgentError as error:
-        daemon_error = error
+        daemon, daemon_error = None, error
     daemons_path = _daemons_config(daemon) if daemon else None
     path = daemons_path or config.find(None)
     try:
@@ -64,7 +66,7 @@ def _daemons_config(daemon: running.Daemon) -> Path | None:
     """The file that a reload would read, if this process can read the same one."""
     if not daemon.pid:  # another container has other files
         return None
-    path = daemon.status.get("config", {}).get("path")
+    path = daemon.status["config"]["path"]
     if not path and daemon.uid == os.geteuid():
         path = config.default_path()
     return Path(path) if path and os.path.isfile(path) and os.access(path, os.R_OK) else None

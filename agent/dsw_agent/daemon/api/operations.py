@@ -151,7 +151,8 @@ class Operations:
         ledger, retention = self._engine.ledger, self._config.current.retention
         ledger.refresh()
         until = time.time()
-        since = until - min(seconds, retention)
+        pruned_until = ledger.checkpoint.pruned_until
+        since = max(until - min(seconds, retention), pruned_until)
         open_seconds = gaps.open_seconds(self._state, self._engine.clock.now())
         head = {
             "event": "gaps",
@@ -159,7 +160,7 @@ class Operations:
             "until": until,
             "retention": retention,
             "problem": ledger.problem,
-        }
+        } | ({"pruned_until": pruned_until} if pruned_until else {})
 
         def read() -> bytes:
             history = reading.history(ledger.path, since, open_seconds)

@@ -19,7 +19,9 @@ from dsw_agent.units import format_duration, parse_duration
 
 SYSTEM_CONFIG = Path("/etc/dsw-agent/agent.yaml")
 SYSTEM_STATE_DIR = Path("/var/lib/dsw-agent")
+_DEFAULT_AMPERFD = Path("/run/amperf/bin/amperfd")
 _AMPERF_MAX_PAUSE_SECONDS = 600
+_DAY_SECONDS = 86400
 _MAX_SOCKET_PATH_BYTES = 107
 
 
@@ -58,6 +60,17 @@ def _period(text: str) -> float:
     return seconds
 
 
+def _retention(text: str) -> float:
+    """A wrong unit here deletes the ledger, so what may be meant as days or months is refused."""
+    seconds = _period(text)
+    if seconds < _DAY_SECONDS and not text[-1].isalpha():
+        raise ValueError(f"{text!r} would be seconds: give a unit, such as {text}d for days")
+    if re.fullmatch(r"[0-9]+ ?[mM]", text) and (minutes := int(seconds / 60)) <= 24:
+        advice = f"give {minutes * 30}d for months, or {minutes * 60}s if you mean minutes"
+        raise ValueError(f"{text!r} would be minutes: {advice}")
+    return seconds
+
+
 def _max_pause(text: str) -> int:
     seconds = parse_duration(text)
     if not 1 <= seconds <= _AMPERF_MAX_PAUSE_SECONDS or seconds != int(seconds):
@@ -92,13 +105,26 @@ class Metrics(msgspec.Struct, frozen=True):
 
 
 class Amperf(msgspec.Struct, frozen=True):
-    path: Annotated[Path, _path] = Path("/run/amperf/bin/amperfd")
+    path: Annotated[Path, _path] = _DEFAULT_AMPERFD
     pause: Annotated[str, _pause_mode] = "auto"
     max_pause: Annotated[int, _max_pause] = Rules.max_pause_seconds
     cooldown: Annotated[float, parse_duration] = Rules.cooldown_seconds
     call_timeout: Annotated[float, _period] = Rules.call_timeout_seconds
     poll: Annotated[float, _period] = 15
     max_gap_per_hour: Annotated[float | None, _budget] = None
+
+    @property
+    def path_is_set(self) -> bool:
+        """Whether the config names an amperfd, even the usual one, and so says that it exists."""
+        return self.path is not _DEFAULT_AMPERFD
+
+    def path_problem(self) -> str | None:
+        if self.path_is_set and not (os.path.isfile(self.path) and os.access(self.path, os.X_OK)):
+            return (
+                f"amperf.path: there is no program at {self.path}, so slots that need a pause "
+                "are refused.\nCorrect it, or leave the key out if this instance has no AMPerf."
+            )
+        return None
 
 
 class Slots(msgspec.Struct, frozen=True):
@@ -112,7 +138,7 @@ class Config(msgspec.Struct, frozen=True):
     socket: Annotated[Path, _path] = msgspec.field(default_factory=_default_socket)
     socket_group: Annotated[int | None, group_id] = None
     state_dir: Annotated[Path, _path] = msgspec.field(default_factory=_default_state_dir)
-    retention: Annotated[float, _period] = 90 * 86400
+    retention: Annotated[float, _retention] = 90 * _DAY_SECONDS
     metrics: Metrics = Metrics()
     amperf: Amperf = Amperf()
     slots: Slots = Slots()

@@ -15,6 +15,9 @@ import yaml
 from dsw_agent.errors import UsageError
 
 _MAX_BYTES = 1024 * 1024
+_MAX_DEPTH = 8
+_MAX_EVENTS = 1000  # a config with every key has about 50
+_MAX_CHARACTERS = 4096  # of a key or value: the longest path
 _NOTHING = ("", "~", "null", "none", "off")
 
 Section = TypeVar("Section", bound=msgspec.Struct)
@@ -33,17 +36,33 @@ def read(path: Path) -> bytes:
 
 def parse(path: Path, data: bytes, kind: type[Section]) -> Section:
     try:
+        _check_size(path, data)
         root = yaml.compose(data, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " Use spaces, not tabs." if "'\\t'" in str(error.problem) else ""
         if "\xa0".encode() in data:  # text copied from a web page
             hint = " The file holds no-break spaces: retype them as plain ones."
-        raise UsageError(f"{path}, line {line}: not valid YAML: {error.problem}.{hint}") from None
-    except (yaml.YAMLError, RecursionError) as error:
+        problem = _short(str(error.problem))
+        raise UsageError(f"{path}, line {line}: not valid YAML: {problem}.{hint}") from None
+    except yaml.YAMLError as error:
         cause = str(error).splitlines()[0]
         raise UsageError(f"{path} is not YAML saved as UTF-8: {cause}.") from None
     return _section(path, root, kind, "", list(keys(kind)))
+
+
+def _check_size(path: Path, data: bytes) -> None:
+    """Before the tree is built, which takes a level of the stack for each level of the file."""
+    depth = 0
+    for count, event in enumerate(yaml.parse(data, yaml.BaseLoader)):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH:
+            raise _wrong(path, event, f"it is nested over {_MAX_DEPTH} deep, and a config has 2")
+        if count > _MAX_EVENTS:
+            raise _wrong(path, event, "it has too many entries to be a config file")
+        if isinstance(event, yaml.ScalarEvent) and len(event.value) > _MAX_CHARACTERS:
+            raise _wrong(path, event, f"a key or value has over {_MAX_CHARACTERS} characters")
 
 
 def _section(
@@ -58,7 +77,9 @@ def _section(
         raise _wrong(path, node, f"{what} holds {found}: give `key: value` for {', '.join(hints)}")
     values: dict[str, Any] = {}
     for key_node, value_node in node.value:
-        key = str(key_node.value)
+        if not isinstance(key_node, yaml.ScalarNode):  # aliases can make its text gigabytes long
+            raise _wrong(path, key_node, "a key must be a name, not a list or more keys")
+        key = key_node.value
         name = prefix + key
         if key not in hints:
             raise _wrong(
@@ -120,5 +141,11 @@ def _nearest(name: str, known: list[str]) -> str:
     return f"`{key}` under `{section}:`" if section else f"`{key}`"
 
 
-def _wrong(path: Path, node: yaml.Node, problem: str) -> UsageError:
-    return UsageError(f"{path}, line {node.start_mark.line + 1}: {problem}.")
+def _wrong(path: Path, place: yaml.Node | yaml.Event, problem: str) -> UsageError:
+    line = place.start_mark.line + 1 if place.start_mark else 1
+    return UsageError(f"{path}, line {line}: {_short(problem)}.")
+
+
+def _short(problem: str) -> str:
+    """A long value lies in the middle, between the key and the advice."""
+    return problem if len(problem) < 240 else f"{problem[:80]}...{problem[-120:]}"

@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import time
 import zlib
 from pathlib import Path
 
@@ -44,6 +45,8 @@ def load(path: Path) -> Checkpoint | None:
                 return None
             checkpoint = _checkpoint(database)
             _check_tables(database, version)
+            if checkpoint and version < 3:
+                checkpoint.pruned_until = _pruned_until(database, checkpoint)
         _check_header(path)
     except (DamagedError, sqlite3.Error, OSError, UnicodeError, msgspec.DecodeError) as error:
         if not is_damage(error):
@@ -71,6 +74,13 @@ def _checkpoint(database: sqlite3.Connection) -> Checkpoint | None:
     if stored.crc32 not in (None, zlib.crc32(stored.json.encode())):
         raise DamagedError("the checkpoint does not match its checksum")
     return schema.decode_checkpoint(stored.json)
+
+
+def _pruned_until(database: sqlite3.Connection, checkpoint: Checkpoint) -> float:
+    """Formats 1 and 2 do not say. Gaps count from 1, so a higher first id shows a deletion."""
+    oldest = database.execute("SELECT id, started FROM gaps ORDER BY id LIMIT 1").fetchone()
+    id_, started = oldest or (checkpoint.memory.last_gap_id + 1, time.time())
+    return float(started) if id_ > 1 else 0
 
 
 def _check_tables(database: sqlite3.Connection, version: int) -> None:

@@ -35,6 +35,7 @@ _STEPS = (
     ALTER TABLE gaps ADD COLUMN gpu_utilization REAL;
     ALTER TABLE slots ADD COLUMN gpus TEXT;
     """,
+    "/* The checkpoint gains `pruned_until`, and its memory `planned_hold`. */",
 )
 VERSION = len(_STEPS)
 
@@ -85,6 +86,7 @@ class Checkpoint(msgspec.Struct):
     memory: Memory = msgspec.field(default_factory=Memory)
     totals: Totals = msgspec.field(default_factory=Totals)
     gpu_utilization: Mean = Mean()  # in the open gap
+    pruned_until: float = 0  # Unix time: the end of the last gap that retention has deleted
 
 
 def version_of(database: sqlite3.Connection) -> int:

@@ -93,6 +93,7 @@ class Ledger:
         """
         try:
             self._replace_if_lost()
+            self._note_pruned(before)
             with self._transaction(flush=False) as database:
                 database.execute(f"DELETE FROM gap_slots WHERE gap IN ({old_gaps})", (before,))
                 gaps = database.execute(f"DELETE FROM gaps WHERE id IN ({old_gaps})", (before,))
@@ -104,6 +105,15 @@ class Ledger:
 
     def close(self) -> None:
         self._files.close()
+
+    def _note_pruned(self, before: float) -> None:
+        """On disk before the rows go, or their time could later count as monitored."""
+        with self._transaction(flush=False) as database:
+            query = "SELECT max(ended) FROM gaps WHERE ended < ?"
+            (last_end,) = database.execute(query, (before,)).fetchone()
+        if last_end is not None:
+            self.checkpoint.pruned_until = max(self.checkpoint.pruned_until, last_end)
+            self._commit(flush=False)
 
     def _queue(self, effect: effects.Effect) -> None:
         has_room = len(self._unwritten) < _MAX_UNWRITTEN_STATEMENTS
