@@ -47,7 +47,7 @@ def test_a_pynvml_that_returns_bytes_and_lacks_new_functions_works(detect, tmp_p
     (tmp_path / "pynvml.py").write_text(OLD_PYNVML.format(path=pynvml.__file__))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     assert detect(H20).gpus == (
-        gpus.Gpu(0, nvml.uuid(0), "NVIDIA H20", "hopper", gpm=None, bus_id=nvml.bus_id(0)),
+        gpus.Gpu(0, nvml.uuid(0), "NVIDIA H20", "hopper", bus_id=nvml.bus_id(0), minor=0),
     )
 
 

@@ -20,6 +20,7 @@ class Gpu(NamedTuple):
     utilization_percent: int = 80
     memory_used_bytes: int = 2**30
     power_milliwatts: int = 250_000
+    process_count: int = 0
 
 
 A100 = Gpu("NVIDIA A100", 7, 8)

@@ -2,6 +2,7 @@
  *
  * STUB_GPUS lists the GPUs, with ";" between them and ":" between the fields of nvml.py's `Gpu`.
  * STUB_INIT is what nvmlInit returns, or "hang", or "crash".
+ * While the file STUB_IDLE.N exists, GPU number N shows no utilisation.
  * Built with -DOLD_DRIVER, it lacks the functions that old drivers lack.
  */
 #include <stdio.h>
@@ -9,13 +10,15 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { NOT_SUPPORTED = 3, NOT_FOUND = 6, MAX_MIG_INSTANCES = 7, HANGS = -1000 };
+enum { NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
+enum { MAX_MIG_INSTANCES = 7, HANGS = -1000 };
 
 typedef struct {
     char name[64], uuid[64];
     unsigned architecture;
     int major, gpm, handle_error, mig_instances, number;
     long long utilization_percent, memory_used_bytes, power_milliwatts;
+    unsigned process_count;
 } Gpu;
 
 static Gpu gpus[16], instances[16][MAX_MIG_INSTANCES];
@@ -41,9 +44,10 @@ int nvmlInitWithFlags(unsigned flags) {
     count = 0;
     for (char *entry = strtok(list, ";"); entry; entry = strtok(NULL, ";")) {
         Gpu *gpu = &gpus[count];
-        sscanf(entry, "%63[^:]:%u:%d:%d:%d:%d:%d:%lld:%lld:%lld", gpu->name, &gpu->architecture,
+        sscanf(entry, "%63[^:]:%u:%d:%d:%d:%d:%d:%lld:%lld:%lld:%u", gpu->name, &gpu->architecture,
                &gpu->major, &gpu->gpm, &gpu->handle_error, &gpu->mig_instances, &gpu->number,
-               &gpu->utilization_percent, &gpu->memory_used_bytes, &gpu->power_milliwatts);
+               &gpu->utilization_percent, &gpu->memory_used_bytes, &gpu->power_milliwatts,
+               &gpu->process_count);
         sprintf(gpu->uuid, "GPU-%x0c0ffee-1111-2222-3333-444444444444", gpu->number);
         count++;
     }
@@ -86,7 +90,9 @@ int nvmlDeviceGetPciInfo_v3(Gpu *gpu, char *info) {
 }
 
 int nvmlDeviceGetUtilizationRates(Gpu *gpu, unsigned *gpu_and_memory) {
-    gpu_and_memory[0] = gpu->utilization_percent;
+    char idle[4096];
+    snprintf(idle, sizeof idle, "%s.%d", getenv("STUB_IDLE") ?: "/nonexistent", gpu->number);
+    gpu_and_memory[0] = access(idle, F_OK) ? gpu->utilization_percent : 0;
     return result_of(gpu->utilization_percent);
 }
 
@@ -112,7 +118,19 @@ int nvmlDeviceGetCudaComputeCapability(Gpu *gpu, int *major, int *minor) {
     return 0;
 }
 
+int nvmlDeviceGetMinorNumber(Gpu *gpu, unsigned *minor) {
+    *minor = gpu->number;
+    return 0;
+}
+
 #ifndef OLD_DRIVER
+/* The processes' ids stay 0, which is as useless as a host's ids are in a container. */
+int nvmlDeviceGetComputeRunningProcesses_v3(Gpu *gpu, unsigned *room, void *processes) {
+    int result = *room < gpu->process_count ? INSUFFICIENT_SIZE : 0;
+    *room = gpu->process_count;
+    return result;
+}
+
 int nvmlDeviceGetArchitecture(Gpu *gpu, unsigned *architecture) {
     *architecture = gpu->architecture;
     return 0;

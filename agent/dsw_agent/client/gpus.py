@@ -51,7 +51,7 @@ def choose(
     if text.strip() == "all":
         return None
     gpus = _installed(option)
-    given = _cuda_devices(environment.get(VISIBLE), gpus, environment, f"{option}: {VISIBLE}")
+    given = cuda_devices(environment.get(VISIBLE), gpus, environment, f"{option}: {VISIBLE}")
     if not given:
         raise UsageError(
             f"{option}: {VISIBLE} is {environment[VISIBLE]!r}, so the command would see no GPU. "
@@ -119,7 +119,7 @@ def _variables(
     return {ORDER: _BY_BUS, VISIBLE: ",".join(_words(devices))}
 
 
-def _cuda_devices(
+def cuda_devices(
     text: str | None, gpus: Sequence["Gpu"], environment: Mapping[str, str], source: str
 ) -> _Devices:
     """What CUDA makes of this value of CUDA_VISIBLE_DEVICES. It stops at the first wrong word."""
@@ -152,7 +152,7 @@ def _check_command(
     from dsw_agent.client import launchers
 
     for pick in launchers.picks(command, len(gpus)):
-        picked = _cuda_devices(pick.gpus, gpus, environment, f"`{pick.words}`")
+        picked = cuda_devices(pick.gpus, gpus, environment, f"`{pick.words}`")
         if others := _outside(picked, devices):
             raise UsageError(
                 f"`{pick.words}` puts the job on GPU {others}, outside the slot: {option} gives "

@@ -29,6 +29,8 @@ class Gpu(msgspec.Struct, frozen=True):
     bus_id: str = ""  # such as "00000000:3B:00.0"
     mig: bool = False  # it is in MIG mode, with or without instances
     mig_uuids: tuple[str, ...] = ()
+    minor: int | None = None  # the N of /dev/nvidiaN
+    process_count: int = 0  # of those that compute on it, in any container
 
 
 class Inventory(msgspec.Struct, frozen=True):

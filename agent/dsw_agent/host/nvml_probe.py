@@ -52,6 +52,9 @@ def _describe(index: int) -> dict[str, Any]:
         gpu["bus_id"] = optional(lambda: pynvml.nvmlDeviceGetPciInfo(handle).busId) or ""
         gpu["mig"] = bool(optional(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0]))
         gpu["mig_uuids"] = _mig_uuids(handle)
+        gpu["minor"] = optional(lambda: pynvml.nvmlDeviceGetMinorNumber(handle))
+        users = optional(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses_v3(handle))
+        gpu["process_count"] = len(users or ())
         gpu["gpm"] = optional(
             lambda: bool(pynvml.nvmlGpmQueryDeviceSupport(handle).isSupportedDevice)
         )
