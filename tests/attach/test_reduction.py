@@ -20,7 +20,7 @@ def line(number):
 
 
 def trace(end=10, **threads):
-    """Each thread is a list of (seconds, stack). As py-spy does, it closes all frames at the end."""
+    """Each thread is a list of (seconds, stack). All frames close at the end, as in py-spy."""
     events = []
     for tid, (name, samples) in enumerate(threads.items(), 100):
         before = []
