@@ -34,8 +34,8 @@ def demo_output(tmp_path, **variables):
 def test_the_demo_finds_a_slowdown_and_confirms_its_fix(tmp_path):
     output = demo_output(tmp_path)
     assert "wrote segment-002.nsys-rep" in output
-    assert re.search("The job is getting slower: .* Inside it, `data` grew", output)
-    assert "The median step is faster" in output
+    assert re.search("The job is getting slower: .* In it, `data` grew", output)
+    assert "The mean step is faster" in output
     assert "Left out" not in output
 
 

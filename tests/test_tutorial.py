@@ -100,7 +100,7 @@ def test_the_vllm_recipe_pauses_once_for_the_benchmark(reader, monkeypatch):
     run(start)
     until(Path("ready").exists)
     assert Path("server/run.log").exists() and reader.amperf.pauses == []
-    assert "of `step`" in run(record)
+    assert "from one `step` to the next" in run(record)
     assert len(reader.settled()) == 1
 
 

@@ -5,6 +5,7 @@
 
 FAILED = 1
 USAGE = 2
+SLOWER = 3  # `report --fail-if-slower`
 
 NO_SLOT = 75  # none came within --wait
 STOPPED = 124  # the slot ran out, or the slot or the request was cancelled

@@ -1,5 +1,6 @@
 """Writes nsys exports whose right answers are known, for the tests and the benchmark."""
 
+import contextlib
 import itertools
 import json
 import sqlite3
@@ -180,6 +181,14 @@ def train(export, steps, phases, *, seed=0, jitter=0.01, step="step {}", start=M
             names = np.tile(np.resize(np.array(phase.kernels, object), phase.launches), steps)
             durations = (each * phase.busy).astype(np.int64)
             export.launch(names, times + 2, times + 4, durations, tid=phase.tid, **where)
+
+
+def pretend_exported(database, report):
+    """Write a report that holds what shows the database to be its export."""
+    with contextlib.closing(sqlite3.connect(database)) as connection, connection:
+        for column, value in (("startTime", 1), ("stopTime", 1 << 35)):
+            connection.execute(f"ALTER TABLE ANALYSIS_DETAILS ADD {column} DEFAULT {value}")
+    report.write_bytes(b"\x08\x01\x10\x80\x80\x80\x80\x80\x01")
 
 
 def to_parquet(database, folder):

@@ -23,7 +23,7 @@ def report_of(*paths, against=None, step=None):
     """What `--json` prints, without the cost of a new process."""
     old = inputs.find([against]) if against else None
     report = build(inputs.find(list(paths)), lambda _: None, step=step, against=old)
-    return msgspec.json.decode(msgspec.json.encode(report))
+    return msgspec.json.decode(report.as_json())
 
 
 def by_name(rows):

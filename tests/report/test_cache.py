@@ -22,7 +22,7 @@ def read(monkeypatch):
     """The names of the exports that are really read."""
     names, real = [], nsys.read
     monkeypatch.setattr(
-        nsys, "read", lambda path, space: names.append(path.name) or real(path, space)
+        nsys, "read", lambda path, into: names.append(path.name) or real(path, into)
     )
     return names
 
@@ -42,7 +42,7 @@ def test_a_second_report_reads_only_what_is_new_and_is_the_same(tmp_path, entrie
     assert first["dram"] and first["ranges"][0]["metrics"]
     assert report_of(tmp_path) == first
     record(tmp_path / "2.sqlite")
-    assert report_of(tmp_path)["steps"]["count"] == 20
+    assert report_of(tmp_path)["steps"]["count"] == 18
     assert read == ["1.sqlite", "2.sqlite"]
     assert entries()[0].parent.stat().st_mode & 0o777 == 0o700
 
@@ -80,4 +80,4 @@ def test_the_least_recently_used_entries_go_at_the_limit(tmp_path, entries, read
 
 def test_a_cache_folder_that_cannot_be_made_is_no_error(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path(os.devnull, "cache")))
-    assert report_of(record(tmp_path / "a.sqlite"))["steps"]["count"] == 10
+    assert report_of(record(tmp_path / "a.sqlite"))["steps"]["count"] == 9

@@ -73,8 +73,10 @@ def test_a_first_segment_of_warm_up_is_not_the_steady_state(tmp_path):
 
 def test_a_gpu_that_waits_for_data_names_the_range(tmp_path):
     finding = only_finding(record(tmp_path, {"data": Phase(30)}), "gpu_idle")
-    assert finding["share"] == pytest.approx(0.51, abs=0.01)
-    assert "is in `data`" in finding["message"] and "background" in finding["message"]
+    assert finding["share"] == pytest.approx(0.5, abs=0.01)
+    assert (finding["cause"], finding["where"]) == ("input", "data") and "background" in finding[
+        "message"
+    ]
 
 
 def test_many_tiny_kernels_get_the_advice_for_launches(tmp_path):
@@ -118,17 +120,16 @@ def test_copies_that_no_kernel_hides_are_found(tmp_path):
         export.copies(2, starts + MS, 9 * MS, 9 * 10**7)
     finding = only_finding(tmp_path, "copies")
     assert finding["share"] == pytest.approx(0.7, abs=0.01)
-    assert "Device-to-Host: 3.6 GB at 10 GB/s" in finding["message"]
+    assert "Device-to-Host: 90 MB a step at 10 GB/s" in finding["message"]
 
 
 @pytest.mark.parametrize(
     ("changes", "kinds", "words"),
     [
         ([(0.2, 15)] * 3, ["communication"], "takes 3[23]%"),
-        ([(0.2, 1), (0.2, 1), (15, 1)], ["straggler", "gpu_idle"], "Process 300 .* `data`"),
         ([(0.2, 11), (10.2, 1), (0.2, 11)], ["straggler"], r"GPU 1 \(process 200\).* `data`"),
     ],
-    ids=["all wait", "longer steps", "equal steps"],
+    ids=["all wait", "equal steps"],
 )
 def test_communication_and_a_slow_rank_are_told_apart(tmp_path, changes, kinds, words):
     for rank, (data_ms, nccl_ms) in enumerate(changes):
@@ -138,7 +139,6 @@ def test_communication_and_a_slow_rank_are_told_apart(tmp_path, changes, kinds, 
     report = report_of(tmp_path)
     assert [finding["kind"] for finding in report["findings"]] == kinds
     assert re.search(words, report["findings"][0]["message"])
-    assert not any("different runs" in warning for warning in report["warnings"])
     assert "nccl" not in report["top_kernel"]["name"]
 
 
@@ -165,10 +165,12 @@ def test_the_ncu_line_asks_for_less_of_a_rare_or_long_kernel(tmp_path, launches,
     assert f"-k k {options} --kill yes" in report_of(tmp_path)["top_kernel"]["ncu_command"]
 
 
-def test_idle_time_in_all_parts_of_a_step_names_the_part_with_the_most(tmp_path):
-    waits = {"data": Phase(12), "augment": Phase(10), "log": Phase(10), "save": Phase(10)}
-    message = only_finding(record(tmp_path, waits), "gpu_idle")["message"]
-    assert "28% of that is in `data`" in message and "NVTX" not in message
+def test_idle_time_that_is_spread_over_ranges_names_the_largest(tmp_path):
+    waits = {"mix": Phase(12), "sort": Phase(11), "log": Phase(10), "plot": Phase(9)}
+    with Export(tmp_path / "a.sqlite") as export:
+        train(export, 20, HEALTHY | waits | {"_last": Phase(1, KERNELS)})
+    message = only_finding(tmp_path, "gpu_idle")["message"]
+    assert "parts are `mix` (28%), `sort` (26%), `log` (24%)" in message and "NVTX" not in message
 
 
 def test_each_ncu_filter_matches_its_own_kernel_alone():
@@ -213,8 +215,8 @@ def test_drift_is_null_with_too_few_steps(tmp_path):
 
 def test_step_chooses_a_range_that_is_not_detected(tmp_path):
     record(tmp_path, {}, step=None)
-    assert report_of(tmp_path)["steps"] is None
-    assert report_of(tmp_path, step="forward")["steps"]["count"] == 20
+    assert report_of(tmp_path)["steps"]["name"] == "data"
+    assert report_of(tmp_path, step="forward")["steps"]["name"] == "forward"
     with pytest.raises(UsageError, match=r"(?s)no NVTX range .* `backward`, `forward`"):
         report_of(tmp_path, step="typo")
 
@@ -232,17 +234,10 @@ def test_a_comparison_names_what_changed_whatever_the_runs_lengths(tmp_path, ste
     comparison = report["comparison"]
     data = by_name(comparison["ranges"])["data"]
     assert (data["before_ns"], data["after_ns"]) == pytest.approx([12 * MS, 0.2 * MS], rel=0.01)
-    if step:
-        assert significant(comparison) == {"step #", "data", "idle"}
-        assert comparison["steps"]["change_percent"] == pytest.approx(-28, abs=1)
-        assert by_name(comparison["kernels"])["kernel0"]["after_ns"] == pytest.approx(
-            5.88 * MS, rel=0.01
-        )
-    else:
-        assert (comparison["per"], comparison["steps"]) == ("call", None)
-        assert significant(comparison) == {"data", "idle", "compute"}
-    assert not any("different runs" in warning for warning in report["warnings"])
-    assert any("2 different runs" in each for each in report_of(old, new)["warnings"])
+    assert significant(comparison) == {"data", "idle"} | ({"step #"} if step else set())
+    assert comparison["steps"]["change_percent"] == pytest.approx(-28, abs=1)
+    kernel = by_name(comparison["kernels"])["kernel0"]
+    assert kernel["after_ns"] == pytest.approx(5.88 * MS, rel=0.01)
 
 
 def test_a_part_that_is_gone_or_new_is_compared_with_zero(tmp_path):

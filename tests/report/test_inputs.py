@@ -11,7 +11,7 @@ import pytest
 
 from dsw_agent.errors import UsageError
 from dsw_agent.profiling.manifest import Manifest, Segment
-from report.exports import EPOCH, Export, Phase, to_parquet, train
+from report.exports import EPOCH, Export, Phase, pretend_exported, to_parquet, train
 from report.reporting import report_of
 from support.tools import cli
 
@@ -230,11 +230,10 @@ def test_the_recorded_time_and_the_warnings_are_the_manifests(tmp_path):
 
 def test_the_report_of_a_run_that_was_killed_is_read(tmp_path):
     Manifest(profiler="nsys", started=0, segments=[Segment(index=1, started=0)]).save(tmp_path)
-    for name in (".dsw-agent.lock", "segment-001.nsys-rep"):
-        (tmp_path / name).write_text("x")
-    good(tmp_path / "segment-001.sqlite")
+    (tmp_path / ".dsw-agent.lock").write_text("x")
+    pretend_exported(good(tmp_path / "segment-001.sqlite"), tmp_path / "segment-001.nsys-rep")
     result = cli("report", tmp_path, env={"PATH": str(tmp_path), "XDG_CACHE_HOME": os.devnull})
-    assert "2,000 of `step`" in result.stdout and "the run failed" in result.stdout
+    assert "from one `step` to the next" in result.stdout and "the run failed" in result.stdout
 
 
 @pytest.mark.parametrize(("ended_by", "warnings"), [("deadline", 1), ("job_exit", 2)])

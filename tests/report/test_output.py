@@ -147,7 +147,17 @@ def test_a_narrow_terminal_keeps_the_names_and_shows_progress(run):
 @pytest.mark.parametrize(
     ("name", "short"),
     [
-        ("void at::native::<unnamed>::fill<c10::Half, (int)4>(T1, f(int))", "fill<Half, (int)4>"),
+        ("void at::native::<unnamed>::fill<c10::Half, (int)4>(T1, f(int))", "fill<Half, 4>"),
+        (
+            "void cutlass::Kernel2<cutlass_80_simt_sgemm_128x64_8x5_nn_align1>(T1::Params)",
+            "cutlass_80_simt_sgemm_128x64_8x5_nn_align1",
+        ),
+        (
+            "void at::native::vectorized_elementwise_kernel<(int)4, at::native::BinaryFunctor<"
+            "float, float, at::native::MulFunctor<float>>, std::array<char *, 3ul>>(int, T2, T3)",
+            "elementwise MulFunctor<float>",
+        ),
+        ("_ZN7cutlass13device_kernelINS_4gemm13GemmUniversalEEEvNT_", "cutlass gemm GemmUniversal"),
         ("ampere_sgemm_128x32_nn", "ampere_sgemm_128x32_nn"),
         ("(odd)", "(odd)"),
         ("unbalanced)", "unbalanced)"),
@@ -221,12 +231,12 @@ def test_the_page_draws_the_answers_and_holds_no_arguments(training, tmp_path, b
     assert "secret" not in page.read_text() and one("pre").text.endswith("YOUR_COMMAND")
     assert "host dsw-7" in one("header").text and "数据" in one("header").text
     assert one("#findings code").text == FORMULA
-    assert "median step is faster" in one(".verdict").text
+    assert "mean step is faster" in one(".verdict").text
     ratios = [
         width("#range-changes .bar.after") / width("#range-changes .bar.before"),
         width("#gpus .bar.idle") / width("#gpus .track"),
         width("#ranges .bar.compute") / width("#ranges .bar.cpu"),
     ]
     assert ratios == pytest.approx([1 / 3, 0.5, 0.49], abs=0.02)
-    assert len(browser.find_elements(By.CSS_SELECTOR, "#steps .dot")) == 20
+    assert len(browser.find_elements(By.CSS_SELECTOR, "#steps .dot")) == 19
     assert browser.find_elements(By.CSS_SELECTOR, "img, script, [src], [href]") == []

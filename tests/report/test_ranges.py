@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dsw_agent.report.range_names import fold
 from dsw_agent.report.summary import arrays
-from dsw_agent.report.summary.intervals import Union
-from dsw_agent.report.summary.tree import MAX_DEPTH, Tree, fold
-from report.exports import CALLS, EPOCH, MS, Export, Phase, train
+from dsw_agent.report.summary.intervals import Union, cut, without_overlap
+from dsw_agent.report.summary.tree import MAX_DEPTH, Tree
+from report.exports import CALLS, EPOCH, MS, Export
 from report.reporting import by_name, by_path, report_of
 
 INTERVALS = st.lists(st.tuples(st.integers(0, 40), st.integers(1, 25)), min_size=1, max_size=9)
@@ -23,6 +24,7 @@ def columns(intervals):
     [
         ("step 559", "step #"),
         ("iter_7", "iter_#"),
+        ("iteration7", "iteration#"),
         ("conv1 fp16 3d", "conv1 fp16 3d"),
         ("blocks.12.attn, op_id = 4", "blocks.#.attn, op_id = #"),
     ],
@@ -37,10 +39,19 @@ def test_a_union_covers_each_instant_once(intervals, queries):
         patch.setattr(arrays, "ROWS_PER_CHUNK", 2)
         covered = {t for start, length in intervals for t in range(start, start + length)}
         union = Union(*columns(intervals))
-        free = [len(set(range(max(s, 5), min(s + n, 50))) - covered) for s, n in queries]
-        assert union.uncovered(*columns(queries), 5, 50).tolist() == free
+        free = [len(set(range(s, s + n)) - covered) for s, n in queries]
+        assert union.uncovered(*columns(queries)).tolist() == free
         assert union.total == len(covered)
-        assert union.short_gaps(99, -1, 99) == max(covered) + 1 - min(covered) - len(covered)
+
+
+@given(INTERVALS, st.lists(st.integers(0, 70), max_size=6))
+def test_pieces_keep_every_instant_and_lie_between_two_edges(intervals, edges):
+    starts, ends = columns(sorted(intervals))
+    covered = sorted({t for start, length in intervals for t in range(start, start + length)})
+    edges = np.array(sorted(edges), np.int64)
+    _, opens, closes, places = cut(*without_overlap(starts, ends, -1), edges)
+    instants = [(t, n) for a, b, n in zip(opens, closes, places, strict=True) for t in range(a, b)]
+    assert instants == [(t, np.count_nonzero(edges <= t)) for t in covered]
 
 
 @given(INTERVALS)
@@ -49,7 +60,7 @@ def test_a_ranges_parent_is_the_last_to_begin_of_those_that_contain_it(intervals
     starts, ends = columns(intervals)
     names = np.arange(len(starts))
     tree = Tree(list(map(str, names)))
-    tree.add(1, 1, starts, ends, names, 0 * names)
+    tree.add(1, 1, np.stack([starts, ends, names, names, 0 * names]))
     paths = []
     for number, end in enumerate(ends):
         around = [paths[other] for other in range(number) if ends[other] >= end]
@@ -142,21 +153,3 @@ def test_idle_time_is_charged_to_a_cuda_call_or_else_to_the_main_threads_os_call
         export.calls("OSRT_API", "poll", 0, 200, tid=102)
     idle = {row["name"]: row["idle_ns"] for row in report_of(tmp_path)["idle_calls"]}
     assert idle == {"read": 60, "[outside any traced call]": 30, "cudaMalloc": 10}
-
-
-def test_steps_have_their_median_and_p95_by_segment_and_by_process(tmp_path):
-    lengths = {(0, 100): [10, 12, 11], (0, 200): [20, 21, 22], (1, 100): [13, 30, 14, 15]}
-    for (number, pid), ms in lengths.items():
-        with Export(tmp_path / f"{number}.sqlite", started=EPOCH + 20 * number) as export:
-            train(export, len(ms), {"work": Phase(np.array(ms))}, jitter=0, pid=pid)
-            if number == 1:  # whole in one segment only, so it is no part of the step's identity
-                export.nvtx("epoch", 0, 99 * MS)
-    steps = report_of(tmp_path)["steps"]
-    every = [ms * MS for each in lengths.values() for ms in each]
-    assert (steps["name"], steps["count"], steps["median_ns"]) == ("step #", 10, np.median(every))
-    assert steps["p95_ns"] == pytest.approx(np.percentile(every, 95))
-    assert steps["segment_medians_ns"] == [16 * MS, 14.5 * MS]
-    assert [(row["pid"], row["median_ns"]) for row in steps["processes"]] == [
-        (100, 13 * MS),
-        (200, 21 * MS),
-    ]

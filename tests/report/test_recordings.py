@@ -8,7 +8,7 @@ import pytest
 
 from dsw_agent.errors import UsageError
 from dsw_agent.report.model import TITLES
-from dsw_agent.report.read import events
+from dsw_agent.report.read.nsys.tables import CALLS, WORK
 from report.reporting import (
     NSYS_STATS,
     assert_equals_nsys_stats,
@@ -56,7 +56,7 @@ def test_a_recording_cut_into_parts_gives_the_same_tables(name, tmp_path):
     for part in range(3):
         connection = sqlite3.connect(shutil.copyfile(whole, tmp_path / f"{part}.sqlite"))
         tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
-        for table in tables & {"NVTX_EVENTS", *(kind.table for kind in events.ALL)}:
+        for table in tables & {"NVTX_EVENTS", *(kind.table for kind in (*WORK, *CALLS))}:
             shared = "AND eventType != 75" if table == "NVTX_EVENTS" else ""  # domains' names
             elsewhere = f"(rowid - 1) * 3 / (SELECT max(rowid) FROM {table}) != {part}"
             connection.execute(f"DELETE FROM {table} WHERE {elsewhere} {shared}")
@@ -133,7 +133,7 @@ def test_a_failed_export_is_refused():
 @pytest.mark.parametrize(
     ("name", "gpus", "findings"),
     [
-        ("a100-training", [(2609933409, 0, 76042985, 619607982)], []),
+        ("a100-training", [(2609933409, 0, 76042985, 619607982)], ["kernel", "kernel"]),
         ("h100-launch-bound", [(92349154, 0, 49485932, 1482247339)], ["gpu_idle"]),
         ("a100-isolated", [(38607885, 0, 3966159767, 30017239)], ["copies"]),
         (
@@ -159,7 +159,6 @@ def test_the_backward_pass_gets_the_kernels_of_the_autograd_thread(export):
         (rows[n]["launches"], rows[n]["kernel_ns"]) for n in ("forward", "backward", "optimizer")
     ]
     assert found == [(6920, 468772631), (12300, 971863175), (17760, 298249674)]
-    assert report["steps"] is None
 
 
 @pytest.mark.parametrize("copies", [1, 20])
@@ -181,7 +180,7 @@ def test_a_reliable_fit_is_close_to_the_known_traffic(tmp_path, name, reliable, 
 
 def test_a_real_fix_is_confirmed_and_the_same_code_does_not_differ():
     before, after = recording("h100-steps-before"), recording("h100-steps-after")
-    assert "is in `data`" in report_of(before)["findings"][0]["message"]
+    assert report_of(before)["findings"][0]["where"] == "data"
     report = report_of(after, against=before)
     changed = [row["name"] for row in report["comparison"]["ranges"] if row["significant"]]
     assert changed == ["step #", "data", "optimizer"]

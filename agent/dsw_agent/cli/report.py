@@ -4,20 +4,22 @@ import argparse
 import contextlib
 import importlib.util
 import itertools
+import math
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import msgspec
 from rich.console import Console
 from rich.text import Text
 
+from dsw_agent import exit_codes
 from dsw_agent.errors import AgentError, UsageError
 from dsw_agent.profiling import manifest
 from dsw_agent.report import inputs
-from dsw_agent.report.model import TABLES
+from dsw_agent.report.answers import gate
+from dsw_agent.report.model import TABLES, Comparison, Report
 from dsw_agent.report.output import spreadsheet, terminal
 from dsw_agent.text import printable, say
 
@@ -30,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="PATH",
-        help=f"a run's folder, reports ({', '.join(inputs.PROFILER_OF)}) or Parquet exports",
+        help=f"a run's folder, reports and PyTorch traces ({inputs.ENDINGS}), or Parquet exports",
     )
     parser.add_argument(
         "--against",
@@ -41,15 +43,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="compare with an earlier run, and say what changed",
     )
     parser.add_argument(
-        "--step", metavar="NAME", help="the NVTX range that is one step (default: detected)"
+        "--fail-if-slower",
+        type=_percent,
+        metavar="PERCENT",
+        help="with --against: exit 3 if a step is slower by more than this, and more than noise",
     )
+    parser.add_argument(
+        "--step", metavar="NAME", help="the range that begins each step (default: detected)"
+    )
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write one page with charts")
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--tables", action="store_true", help="also print the long tables")
     output.add_argument("--json", action="store_true", help="print everything as JSON")
     output.add_argument(
         "--csv", choices=TABLES, metavar="TABLE", help=f"print one of {', '.join(TABLES)} as CSV"
     )
-    output.add_argument("--html", type=Path, metavar="FILE", help="write one page with charts")
+
+
+def _percent(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (value := float(text.removesuffix("%"))) < math.inf:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is no percentage. Give a number such as 5.")
 
 
 def main(args: argparse.Namespace) -> int:
@@ -64,32 +79,41 @@ def main(args: argparse.Namespace) -> int:
 
     if args.html:
         _check_destination(args.html)
-    if args.against and args.csv:
-        raise UsageError("--csv has no table for --against. Use --json.")
+    if not args.against and (args.fail_if_slower is not None or args.csv == "comparison"):
+        flag = "--csv comparison" if args.fail_if_slower is None else "--fail-if-slower"
+        raise UsageError(f"{flag} needs --against OLD.")
     found = inputs.find(args.paths)
     old = inputs.find(args.against) if args.against else None
     # Exit by an exception, so that exports are stopped and their files removed.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
-    with _progress(len(found.usable) + (len(old.usable) if old else 0)) as announce:
+    with _progress(len(found.to_read) + (len(old.to_read) if old else 0)) as announce:
         report = build(found, announce, step=args.step, against=old)
 
-    if args.json:
-        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
-    elif args.csv:
-        spreadsheet.write(report, args.csv)
-    elif args.html:
+    _present(report, found.command, args)
+    if args.fail_if_slower is None or not isinstance(report.comparison, Comparison):
+        return 0
+    if failure := gate.failure(report.comparison, args.fail_if_slower):
+        say(failure)
+    return exit_codes.SLOWER if failure else 0
+
+
+def _present(report: Report, job: list[str], args: argparse.Namespace) -> None:
+    if args.html:
         from dsw_agent.report.output import page
 
         args.html.write_text(page.render(report), encoding="utf-8")
         say(f"wrote {args.html}")
-    else:
-        terminal.show(report, found.command, long=args.tables)
+    if args.json:
+        sys.stdout.buffer.write(report.as_json())
+    elif args.csv:
+        spreadsheet.write(report, args.csv)
+    elif args.tables or not args.html:
+        terminal.show(report, job, long=args.tables)
     sys.stdout.flush()
     for warning in report.warnings:  # last, so that long tables do not push them off the screen
         say(printable(warning))
-    return 0
 
 
 def _check_destination(file: Path) -> None:

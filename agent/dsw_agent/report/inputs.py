@@ -15,12 +15,15 @@ PROFILER_OF = {
     ".sqlite": "nsys",
     ".ncu-rep": "ncu",
     ".ncu-repz": "ncu",
+    ".json": "torch",
+    ".gz": "torch",
 }
+ENDINGS = ", ".join(PROFILER_OF).replace(".gz", ".json.gz")
 # After a report's stem. `nsys export` and NVIDIA's recipes name a Parquet folder in these ways.
 _EXPORT_ENDINGS = (".parquetdir", "_pqtdir", "_parquet", ".parquet", ".sqlite")
 _LOOKS_LIKE_A_REPORT = re.compile(
     r"\.(nsys-rep|qdrep|qdstrm|sqlite3?|ncu-repz?|nsight-cuprof-report|nvvp|nvprof|arrows|arrowdir)"
-    r"(\.\w+)?$",
+    r"(\.\w+)?$|\.json(\.gz)?$",
     re.IGNORECASE,
 )
 _UNFINISHED = {"recording": "still being recorded", "writing": "still being written"}
@@ -31,6 +34,10 @@ class Unreadable(Exception):
     """One report cannot be used. The message says why, and the others are read all the same."""
 
 
+class NoTrace(Unreadable):
+    """A JSON file that is something else. In a folder, that is no problem."""
+
+
 @dataclass
 class Source:
     """One report, with what its manifest says about it."""
@@ -38,6 +45,10 @@ class Source:
     segment: Segment
     run: Path | None = None  # the manifest's folder
     job_continued: bool | None = None  # after the segment; None without a manifest
+    from_folder: bool = False  # the user did not name this file
+    metrics_only: bool = False  # to be joined to the segments of its time
+    host: str | None = None
+    rank: int | None = None
     exact_times: bool = False  # the first release noted the times of the slot instead
 
 
@@ -48,24 +59,43 @@ class Inputs:
     command: list[str] = field(default_factory=list)  # the job's, where known
     moments: list[float] = field(default_factory=list)  # when runs began and ended
     warnings: list[str] = field(default_factory=list)
+    named: list[Path] = field(default_factory=list)  # as the user gave them
 
     @property
     def usable(self) -> list[Path]:
         return [path for path, source in self.sources.items() if source.segment.problem is None]
 
     @property
+    def joined(self) -> list[Path]:
+        """Reports of GPU metrics alone, in a run that has a trace for them."""
+        sources = {path: self.sources[path] for path in self.usable}
+        traced = {source.run for source in sources.values() if not source.metrics_only}
+        return [path for path, each in sources.items() if each.metrics_only and each.run in traced]
+
+    @property
+    def to_read(self) -> list[Path]:
+        joined = self.joined
+        return [path for path in self.usable if path not in joined]
+
+    @property
     def profiler(self) -> str:
         profilers = set(map(profiler_of, self.usable))
-        if len(profilers) > 1:
+        if "ncu" in profilers and len(profilers) > 1:
             raise UsageError(
                 "nsys and ncu reports cannot be added up, since ncu replays each kernel alone.\n"
                 "Run `report` on each kind separately."
             )
-        return "ncu" if "ncu" in profilers else "nsys"
+        return next((name for name in ("ncu", "nsys", "torch") if name in profilers), "nsys")
 
 
 def profiler_of(path: Path) -> str | None:
+    if path.suffix == ".gz" and not path.name.endswith(".json.gz"):
+        return None
     return "nsys" if _is_parquet(path) else PROFILER_OF.get(path.suffix)
+
+
+def needs_converting(path: Path) -> bool:
+    return not is_export(path) and profiler_of(path) != "torch"
 
 
 def is_export(path: Path) -> bool:
@@ -81,7 +111,7 @@ def exports_of(report: Path) -> list[Path]:
 
 
 def find(paths: list[Path]) -> Inputs:
-    inputs = Inputs()
+    inputs = Inputs(named=paths)
     for path in paths:
         if path.name == manifest.FILE_NAME and path.exists():
             _add_run(inputs, path.parent)
@@ -136,12 +166,13 @@ def _add_run(inputs: Inputs, folder: Path) -> None:
         problem = entry.problem or _UNFINISHED.get(entry.status, f"its status is {entry.status}")
         source = _source(path, None if entry.status == "ok" else problem, entry)
         source.segment.started, source.segment.ended = entry.started, entry.ended
+        source.host, source.rank = run.host, run.rank
         source.exact_times = run.profiler_version is not None
         inputs.sources[_key(path)] = source
         if entry.warning and entry.status == "ok":
             inputs.warnings.append(f"{source.segment.report}: {entry.warning}")
     for path in _reports_in(folder):
-        if not path.name.startswith(tuple(known)):
+        if not path.name.startswith(tuple(known)) and profiler_of(path) != "torch":
             inputs.warnings.append(
                 printable(f"{path} is left out: the run's manifest does not list it.")
             )
@@ -155,6 +186,7 @@ def _add_folder(inputs: Inputs, folder: Path) -> None:
         raise UsageError(f"{folder} holds neither a {manifest.FILE_NAME} nor any report.{hint}")
     for path in reports:
         _add_file(inputs, path)
+        inputs.sources[_key(path)].from_folder = True
     linked = {path.resolve().parent for path in reports}
     inputs.warnings += [
         printable(f"{run} is left out: it is a run of its own. Name it to read it.")
@@ -165,19 +197,24 @@ def _add_folder(inputs: Inputs, folder: Path) -> None:
 
 def _reports_in(folder: Path) -> list[Path]:
     paths = sorted(folder.iterdir())
-    return [path for path in paths if _LOOKS_LIKE_A_REPORT.search(path.name) or _is_parquet(path)]
+    found = [path for path in paths if _LOOKS_LIKE_A_REPORT.search(path.name) or _is_parquet(path)]
+    # Beside Nsight's reports, JSON files are settings and results.
+    return [path for path in found if profiler_of(path) != "torch"] or found
 
 
 def _add_file(inputs: Inputs, path: Path) -> None:
     """A report that is named by itself. It may be one segment of a run."""
-    entries = []
+    run = None
     if (path.parent / manifest.FILE_NAME).is_file():
         try:
-            entries = manifest.load(path.parent).segments
+            run = manifest.load(path.parent)
         except UsageError as error:
             inputs.warnings.append(printable(str(error)))
+    entries = run.segments if run else []
     entry = next((e for e in entries if Path(e.report or "").stem == path.stem), None)
-    inputs.sources.setdefault(_key(path), _source(path, None, entry))
+    source = inputs.sources.setdefault(_key(path), _source(path, None, entry))
+    if run and entry:
+        source.host, source.rank = run.host, run.rank
 
 
 def _source(path: Path, problem: str | None, entry: manifest.Segment | None) -> Source:
@@ -185,7 +222,8 @@ def _source(path: Path, problem: str | None, entry: manifest.Segment | None) -> 
     if entry is None:
         return Source(segment)
     segment.note = entry.note
-    return Source(segment, path.parent.resolve(), entry.ended_by not in _JOB_MAY_HAVE_ENDED)
+    continued = entry.ended_by not in _JOB_MAY_HAVE_ENDED
+    return Source(segment, path.parent.resolve(), continued, metrics_only=entry.metrics_only)
 
 
 def _key(path: Path) -> Path:
@@ -198,8 +236,8 @@ def _problem_with(path: Path) -> str | None:
         return None
     if path.suffix == ".qdstrm":
         return "a raw stream that nsys did not finish; its QdstrmImporter makes a report of it"
-    if path.suffix not in PROFILER_OF:
-        return f"not a report that can be read: its name ends in none of {', '.join(PROFILER_OF)}"
+    if profiler_of(path) is None:
+        return f"not a report that can be read: its name ends in none of {ENDINGS}"
     if not path.is_file():
         return "not a regular file" if path.exists() else "the file is missing"
     return None if path.stat().st_size else "the file is empty"
@@ -212,5 +250,5 @@ def _drop_exports_of_given_reports(inputs: Inputs) -> None:
             name = inputs.sources.pop(export).segment.report
             inputs.warnings.append(
                 f"{name} is skipped as a separate input: "
-                f"it is an export of {inputs.sources[path].segment.report}."
+                f"it is named as an export of {inputs.sources[path].segment.report}."
             )

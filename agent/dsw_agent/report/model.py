@@ -1,18 +1,14 @@
-"""The finished report. `--json` prints exactly this, so fields are only ever added."""
+"""The finished report. `--json` prints all of it but `details`, so fields are only ever added."""
 
-import re
+from collections.abc import Callable
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, field, json, structs
 
 METRICS = ("sm_active_percent", "tensor_active_percent", "dram_read_percent", "dram_write_percent")
 SM, TENSOR, READ, WRITE = METRICS
 DRAM_METRICS = (READ, WRITE)
 MIN_STEADY_LAUNCHES = 20  # with fewer, start-up cannot be separated from the rest
 _UNTRACED_POINTS = 25
-
-
-def is_communication(kernel: str) -> bool:
-    return re.match(r"(void )?nccl", kernel) is not None
 
 
 class Timing(Struct):
@@ -81,7 +77,18 @@ class IdleDrift(Struct):
 class Finding(Struct):
     kind: str
     message: str
-    share: float
+    share: float  # of the steady state: the most that the fix can save
+    cause: str | None = None
+    where: str | None = None  # a range, an operator or a line of Python
+    ns_per_step: int | None = None
+
+
+class KernelClass(Struct):
+    name: str
+    precision: str | None
+    count: int  # these two are of the whole recording, as in `kernels`
+    total_ns: int
+    share: float  # of the steady state, where each moment counts once
 
 
 class GpuTime(Struct):
@@ -102,6 +109,8 @@ class Gpu(Struct):
     idle_ns: int
     metrics: dict[str, float]
     steady: GpuTime  # without start-up and warm-up
+    host: str | None = None
+    rank: int | None = None
 
 
 class IdleCall(Struct):
@@ -126,6 +135,16 @@ class ProcessSteps(Struct):
     count: int
     median_ns: float
     p95_ns: float
+    mean_ns: float
+    host: str | None
+    rank: int | None
+
+
+class SlowStep(Struct):
+    number: int
+    started: float | None
+    duration_ns: int
+    where: str | None  # the range that grew
 
 
 class StepPoint(Struct):
@@ -134,13 +153,21 @@ class StepPoint(Struct):
     segment: int  # its place among the segments that were read, from 0
     seconds: float  # since the segment began
     median_ns: float
+    mean_ns: float
 
 
 class Steps(Struct):
+    """Every time is from a step's start to the next one's, in the steady state."""
+
     name: str
+    source: str  # "ranges", "kernels" or "metrics"
     count: int
+    mean_ns: float
     median_ns: float
     p95_ns: float
+    max_ns: int
+    slowest: list[SlowStep]
+    left_out: list[str]  # such as start-up and other loops
     segment_medians_ns: list[float | None]
     segment_p95s_ns: list[float | None]
     processes: list[ProcessSteps]
@@ -164,6 +191,8 @@ class Change(Struct):
 
 class RangeChange(Change):
     path: list[str]
+    waiting_before_ns: float  # the part in which the CPU waited for the GPU
+    waiting_after_ns: float
 
 
 class GpuChange(Change):
@@ -177,6 +206,12 @@ class Comparison(Struct):
     gpus: list[GpuChange]
     ranges: list[RangeChange]
     kernels: list[Change]
+    span: Change | None  # the lengths of two whole jobs with no steps
+    conclusive: bool  # there are enough steps to tell a change from noise
+    time: list[Change]  # by kernel class, kind of copy and cause of idleness; it adds up to a step
+    waiting: Change | None  # of the CPU for the GPU
+    findings_gone: list[Finding]
+    findings_new: list[Finding]
 
 
 class Run(Struct):
@@ -206,10 +241,47 @@ class Coverage(Struct):
     share: float
 
 
+class Piece(Struct, array_like=True):
+    """Of a drawing: one event, or several narrow ones."""
+
+    start_ns: int
+    end_ns: int
+    busy_ns: int
+    count: int
+    kind: str  # "range", a kernel's class, "copy", or "idle-" and a cause
+    name: str
+
+
+class Lane(Struct):
+    title: str
+    pieces: list[Piece]
+
+
+class Drawing(Struct):
+    """One real step."""
+
+    duration_ns: int
+    lanes: list[Lane]
+    number: int = 0
+
+
+class Details(Struct):
+    """For the page and for CSV, and too long for the JSON."""
+
+    steps: Callable[[], list[list[object]]] = list  # as `STEP_COLUMNS`
+    typical_step: Drawing | None = None
+    slowest_step: Drawing | None = None
+    old_typical_step: Drawing | None = None
+
+
 class Report(Struct, kw_only=True):
     format: int = 1
     profiler: str
     findings: list[Finding]
+    # Each says why there are none, if there are none.
+    no_findings: str | None = None
+    no_steps: str | None = None
+    no_ranges: str | None = None
     warnings: list[str]
     runs: list[Run]
     coverage: Coverage | None
@@ -219,6 +291,7 @@ class Report(Struct, kw_only=True):
     steps: Steps | None
     ranges: list[Range]
     top_kernel: TopKernel | None
+    kernel_classes: list[KernelClass]
     kernels: list[Timing]
     graphs: list[Timing]
     cuda_api: list[Timing]
@@ -230,6 +303,12 @@ class Report(Struct, kw_only=True):
     range_drift: list[RangeDrift] | None
     idle_drift: list[IdleDrift] | None
     comparison: Comparison | UnsetType = UNSET
+    details: Details = field(default_factory=Details)
+
+    def as_json(self) -> bytes:
+        fields = structs.asdict(self).items()
+        shown = {name: value for name, value in fields if name != "details" and value is not UNSET}
+        return json.format(json.encode(shown)) + b"\n"
 
 
 def has_untraced_work(gpu: Gpu) -> bool:
@@ -239,9 +318,11 @@ def has_untraced_work(gpu: Gpu) -> bool:
 
 
 def work_repeats(report: Report) -> bool:
-    """Without steps and with few launches, all that was recorded can be start-up."""
-    launches = sum(row.count for row in report.kernels + report.graphs)
-    return report.steps is not None or launches >= MIN_STEADY_LAUNCHES
+    """Without steps and with little GPU work, all that was recorded can be start-up."""
+    pieces = sum(
+        row.count for rows in (report.kernels, report.graphs, report.memory) for row in rows
+    )
+    return report.steps is not None or pieces >= MIN_STEADY_LAUNCHES
 
 
 TITLES = {
@@ -252,5 +333,12 @@ TITLES = {
     "nvtx": "NVTX ranges",
     "osrt": "OS runtime",
 }
-TABLES = (*TITLES, "dram", "drift", "segments", "findings", "gpus", "ranges", "range_drift")
+TABLES = (
+    *("findings", "steps", "comparison", "gpus", "kernel_classes", "ranges"),
+    *(*TITLES, "dram", "drift", "range_drift", "segments"),
+)
+STEP_COLUMNS = (
+    *("number", "segment", "started", "duration_ns"),
+    *("compute_ns", "communication_ns", "copy_ns", "idle_ns"),
+)
 JOB = "YOUR_COMMAND"

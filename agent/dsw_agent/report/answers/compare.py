@@ -1,124 +1,159 @@
-"""Did my change help? Compares the steady states of two runs."""
+"""What changed between two runs, and is it more than noise?"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from dsw_agent.report.answers.drift import MIN_SHARE
+from dsw_agent.report.answers import steps
 from dsw_agent.report.answers.noise import MIN_BLOCKS, change_percent, is_significant
-from dsw_agent.report.answers.steady_state import Row, SteadyState
-from dsw_agent.report.model import Change, Comparison, GpuChange, RangeChange, Steps
+from dsw_agent.report.answers.steady_state import SteadyState
+from dsw_agent.report.answers.track import Row, Track
+from dsw_agent.report.model import Change, Comparison, Finding, GpuChange, RangeChange, Report
+from dsw_agent.report.range_names import SEPARATOR, name_of
 from dsw_agent.report.summary.arrays import Floats, Integers
-from dsw_agent.report.summary.segment import SEPARATOR, USES, name_of
+from dsw_agent.report.summary.segment import USES
+
+MIN_SHARE = 0.005  # of a step; the CPU's own jitter changes short ranges by more than 5%
 
 Measure = tuple[float, Floats]  # over the whole run, and in each block
 
 
+class Run(NamedTuple):
+    report: Report
+    steady: SteadyState
+
+
 class _Side:
-    """One run's times, per step or per call."""
+    """One track's times, per step or else per call and per second."""
 
-    def __init__(self, steady: SteadyState, per_step: bool) -> None:
-        self.steady = steady
-        self._per_step = per_step
-        if per_step:
-            self._steps = steady.ranges[steady.step or ""].counts
-            # A block without a step's start continues the step before it.
-            self._firsts = np.flatnonzero(self._steps)
-            used = np.maximum.accumulate(np.where(self._steps > 0, steady.part, -1)) == steady.part
-            self._used = used & steady.whole_steps if steady.whole_steps.any() else used
+    def __init__(self, track: Track, per_step: bool) -> None:
+        self.track, self._per_step = track, per_step
+        self._units = track.by_block(np.ones_like(track.lengths) if per_step else track.lengths)
 
-    def of_row(self, row: Row | None) -> Measure:
-        zeros = np.zeros_like(self.steady.lengths)
-        if self._per_step:
-            return self._ratio(row.totals if row else zeros, self._steps)
-        return self._ratio(row.totals, row.counts) if row else (0.0, np.zeros(len(zeros)))
+    def of_row(self, row: Row | None, column: str = "total") -> Measure:
+        if row is None:
+            return 0.0, np.zeros(len(self._units))
+        return _ratio(row[column], self._units if self._per_step else row["count"])
 
-    def of_gpu(self, number: int, use: int) -> Measure:
-        table = self.steady.gpus[number]
-        spans = table.sum(axis=0)
-        if self._per_step:
-            return self._ratio(table[use], (spans > 0) * self._steps / self.steady.processes)
-        return self._ratio(table[use], spans / 1e9)
-
-    def most_blocks(self) -> int:
-        rows = [*self.steady.ranges.values(), *self.steady.kernels.values()]
-        return max((len(self.of_row(row)[1]) for row in rows), default=0)
-
-    def step_blocks(self) -> Floats:
-        row = self.steady.ranges[self.steady.step or ""]
-        return row.typical[row.counts > 0]
-
-    def _ratio(self, totals: Integers, units: Integers | Floats) -> Measure:
-        if self._per_step:
-            totals, units = (np.add.reduceat(c * self._used, self._firsts) for c in (totals, units))
-        totals, units = totals[units > 0], units[units > 0]
-        return (round(float(totals.sum() / units.sum()), 1) if len(units) else 0.0), totals / units
+    def of_cells(self, time: Integers) -> Measure:
+        return _ratio(self.track.by_block(time), self._units / (1 if self._per_step else 1e9))
 
 
-def compare(
-    before: SteadyState, after: SteadyState, steps: tuple[Steps | None, Steps | None]
-) -> tuple[Comparison, list[str]]:
+def compare(before: Run, after: Run) -> tuple[Comparison, list[str]]:
     """The comparison, with the largest changes first, and warnings about it."""
-    old_steps, new_steps = steps
-    per_step = all(side.step in side.ranges for side in (before, after))
-    old, new = _Side(before, per_step), _Side(after, per_step)
-    step, least_ns = None, 0.0
-    if per_step and old_steps and new_steps:
-        measures = (
-            (old_steps.median_ns, old.step_blocks()),
-            (new_steps.median_ns, new.step_blocks()),
-        )
-        step = Change(new_steps.name, *_change(*measures))
-        least_ns = MIN_SHARE * min(old_steps.median_ns, new_steps.median_ns)
-
-    # The step may have been renamed.
-    old_ranges = {
-        _under(path, before.step, after.step) if per_step else path: row
-        for path, row in before.ranges.items()
-    }
-    remnants = {
-        p for side in (before, after) for p in side.ranges if per_step and side.is_remnant(p)
-    }
-    ranges = [
-        RangeChange(
-            name_of(path),
-            *_change(
-                old.of_row(old_ranges.get(path)), new.of_row(after.ranges.get(path)), least_ns
-            ),
-            path=path.split(SEPARATOR),
-        )
-        for path in {**old_ranges, **after.ranges}
-        if path not in remnants
-    ]
-    kernels = [
-        Change(
-            name,
-            *_change(old.of_row(before.kernels.get(name)), new.of_row(after.kernels.get(name))),
-        )
-        for name in {**before.kernels, **after.kernels}
-    ]
-    gpus = [
-        GpuChange(
-            name,
-            *_change(
-                old.of_gpu(was, use),
-                new.of_gpu(number, use),
-                least_ns if per_step else MIN_SHARE * 1e9,
-            ),
-            gpu=number,
-        )
-        for was, number in zip(
-            sorted(before.working_gpus()), sorted(after.working_gpus()), strict=False
-        )
-        for use, name in enumerate(USES)
-    ]
+    per_step = bool(before.steady.lead and after.steady.lead)
     comparison = Comparison(
-        against=[part.segment.report for part in before.parts],
+        against=[part.segment.report for part in before.steady.parts],
         per="step" if per_step else "call",
-        steps=step,
-        gpus=gpus,
-        ranges=sorted((row for row in ranges if row.before_ns or row.after_ns), key=_size),
-        kernels=sorted((row for row in kernels if row.before_ns or row.after_ns), key=_size),
+        steps=None,
+        gpus=[],
+        ranges=[],
+        kernels=[],
+        span=None if before.steady.lead or after.steady.lead else _span(before, after),
+        conclusive=False,
+        time=[],
+        waiting=None,
+        findings_gone=_missing_from(after.report.findings, before.report.findings),
+        findings_new=_missing_from(before.report.findings, after.report.findings),
     )
-    return comparison, _warnings(old, new, per_step)
+    blocks = 0
+    if before.steady.main and after.steady.main:
+        old, new = _Side(before.steady.main, per_step), _Side(after.steady.main, per_step)
+        least_ns = MIN_SHARE * 1e9
+        if per_step:
+            means = _mean_step(old.track), _mean_step(new.track)
+            comparison.steps = Change(new.track.step or "step", *_change(*means))
+            blocks = min(len(each) for _, each in means)
+            comparison.conclusive = blocks >= MIN_BLOCKS
+            least_ns = MIN_SHARE * min(mean for mean, _ in means)
+        else:
+            blocks = min(map(_most_blocks, (old.track, new.track)))
+        comparison.ranges = _ranges(old, new, least_ns * per_step)
+        comparison.kernels = _kernels(old, new)
+        comparison.gpus = _gpus(before.steady, after.steady, per_step, least_ns)
+        _add_time(comparison, old, new, least_ns)
+    return comparison, _warnings(before, after, blocks)
+
+
+def _mean_step(track: Track) -> Measure:
+    return round(float(track.lengths.mean()), 1), steps.block_means(track)
+
+
+def _span(before: Run, after: Run) -> Change | None:
+    """One length on each side has no noise to measure, so it is never significant."""
+    lengths = []
+    for _, steady in (before, after):
+        first, last = steady.parts[0], steady.parts[-1]
+        whole = not (first.summary.began_mid_job or last.summary.ended_mid_job)
+        if not whole or last.source.job_continued or first.is_before(last):
+            return None
+        lengths.append(max(part.summary.seconds or 0 for part in steady.parts) * 1e9)
+    old, new = lengths
+    return Change("span", old, new, change_percent(old, new), False) if old and new else None
+
+
+def _ranges(old: _Side, new: _Side, least_ns: float) -> list[RangeChange]:
+    old_rows = {_renamed(path, old.track, new.track): row for path, row in old.track.ranges.items()}
+    changes = []
+    for path in old_rows | new.track.ranges:
+        was, now = old_rows.get(path), new.track.ranges.get(path)
+        change = _change(old.of_row(was), new.of_row(now), least_ns)
+        waits = old.of_row(was, "waiting")[0], new.of_row(now, "waiting")[0]
+        changes.append(RangeChange(name_of(path), *change, path.split(SEPARATOR), *waits))
+    # Ranges that only one recording has say nothing about the job.
+    return sorted(changes, key=_size) if old_rows and new.track.ranges else []
+
+
+def _renamed(path: str, old: Track, new: Track) -> str:
+    """The step may have another name now."""
+    root, separator, rest = path.partition(SEPARATOR)
+    renamed = root == old.step and root not in new.ranges and new.step in new.ranges
+    return f"{new.step}{separator}{rest}" if renamed and new.step not in old.ranges else path
+
+
+def _kernels(old: _Side, new: _Side) -> list[Change]:
+    was, now = old.track.kernels, new.track.kernels
+    changes = (
+        Change(name, *_change(old.of_row(was.get(name)), new.of_row(now.get(name))))
+        for name in was | now
+    )
+    return sorted(changes, key=_size)
+
+
+def _gpus(
+    before: SteadyState, after: SteadyState, per_step: bool, least_ns: float
+) -> list[GpuChange]:
+    changes = []
+    tracks = (each.with_steps if per_step else each.tracks for each in (before, after))
+    for pair in zip(*tracks, strict=False):
+        if None not in (pair[0].id.gpu, number := pair[1].id.gpu):
+            for use in USES:
+                old, new = (_Side(track, per_step).of_cells(track.time(use)) for track in pair)
+                changes.append(GpuChange(use, *_change(old, new, least_ns), gpu=number or 0))
+    return changes
+
+
+def _add_time(comparison: Comparison, old: _Side, new: _Side, least_ns: float) -> None:
+    if not (old.track.labels and new.track.labels):
+        return
+    groups = {"/".join(label.split("/")[:2]) for label in old.track.labels | new.track.labels}
+    for group in groups:
+        was, now = (side.of_cells(side.track.time(group)) for side in (old, new))
+        comparison.time.append(Change(group, *_change(was, now, least_ns)))
+    comparison.time = sorted((c for c in comparison.time if c.before_ns or c.after_ns), key=_size)
+    if old.track.waiting is not None and new.track.waiting is not None:
+        waits = old.of_cells(old.track.waiting), new.of_cells(new.track.waiting)
+        comparison.waiting = Change("waiting", *_change(*waits, least_ns))
+
+
+def _missing_from(these: list[Finding], others: list[Finding]) -> list[Finding]:
+    known = {(finding.kind, finding.cause) for finding in these}
+    return [finding for finding in others if (finding.kind, finding.cause) not in known]
+
+
+def _ratio(totals: Integers, units: Integers | Floats) -> Measure:
+    totals, units = totals[units > 0], units[units > 0]
+    return (round(float(totals.sum() / units.sum()), 1) if len(units) else 0.0), totals / units
 
 
 def _change(
@@ -135,31 +170,30 @@ def _size(row: Change) -> tuple[float, str]:
     return -abs(row.after_ns - row.before_ns), row.name
 
 
-def _under(path: str, old_step: str | None, new_step: str | None) -> str:
-    root, separator, rest = path.partition(SEPARATOR)
-    return f"{new_step}{separator}{rest}" if root == old_step else path
+def _most_blocks(track: Track) -> int:
+    rows = [*track.ranges.values(), *track.kernels.values()]
+    return max((int(np.count_nonzero(row["count"])) for row in rows), default=0)
 
 
-def _warnings(old: _Side, new: _Side, per_step: bool) -> list[str]:
-    before, after = old.steady, new.steady
+def _warnings(before: Run, after: Run, blocks: int) -> list[str]:
     warnings = []
-    if per_step and before.step != after.step:
+    old, new = before.report.steps, after.report.steps
+    if old and new and old.source == new.source == "ranges" and old.name != new.name:
         warnings.append(
-            f"A step is `{before.step}` in the old run and `{after.step}` in the new one. "
+            f"A step is `{old.name}` in the old run and `{new.name}` in the new one. "
             "Use --step to compare one range."
         )
-    if not per_step and (step := before.step or after.step):
-        warnings.append(f"Only one run has steps (`{step}`), so times are compared per call.")
-    if min(old.most_blocks(), new.most_blocks()) < MIN_BLOCKS:
+    if (old is None) != (new is None):
+        warnings.append(f"Only the {'old' if old else 'new'} run has steps, so times are per call.")
+    if blocks < MIN_BLOCKS:
         warnings.append("Too little repeats to tell a change from noise. Record for longer.")
-    if (counts := [len(side.working_gpus()) for side in (before, after)])[0] != counts[1]:
+    if before.report.profiler != after.report.profiler:
+        warnings.append("Two profilers made these, and each slows a job by a different amount.")
+    if (counts := [len(run.steady.gpus) for run in (before, after)])[0] != counts[1]:
         warnings.append(
             f"The number of GPUs in use differs: {counts[0]} before, {counts[1]} after."
         )
-    names = [
-        sorted({gpu.name for part in side.parts for gpu in part.summary.gpus.values() if gpu.name})
-        for side in (before, after)
-    ]
+    names = [sorted({gpu.name for gpu in run.report.gpus if gpu.name}) for run in (before, after)]
     if all(names) and names[0] != names[1]:
         warnings.append(
             f"The GPUs differ: {', '.join(names[0])} before, {', '.join(names[1])} after."

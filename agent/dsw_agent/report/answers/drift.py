@@ -4,9 +4,7 @@ from statistics import median
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dsw_agent.report.answers import ranges
 from dsw_agent.report.answers.noise import (
     MIN_BLOCKS,
     MIN_CHANGE_PERCENT,
@@ -14,16 +12,16 @@ from dsw_agent.report.answers.noise import (
     is_significant,
 )
 from dsw_agent.report.answers.recording import Part
-from dsw_agent.report.answers.steady_state import Row, SteadyState
+from dsw_agent.report.answers.steady_state import SteadyState
+from dsw_agent.report.answers.track import Row, Track
 from dsw_agent.report.model import Drift, IdleDrift, RangeDrift
-from dsw_agent.report.summary.segment import SEPARATOR, name_of
+from dsw_agent.report.range_names import SEPARATOR, name_of
+from dsw_agent.report.summary.arrays import Floats, Integers, Mask
 
 MIN_LAUNCHES = 10  # of a kernel, at each end
 MIN_CALLS = 5  # of a range
 MIN_SHARE = 0.005  # of the time; the CPU's own jitter changes short ranges by more than 5%
 MIN_IDLE_POINTS = 5
-
-Mask = NDArray[np.bool_]
 
 
 class Ends(NamedTuple):
@@ -31,6 +29,16 @@ class Ends(NamedTuple):
 
     early: Mask
     late: Mask
+
+    def ratios(self, totals: Integers, units: Integers) -> list[Floats]:
+        """In each block of both ends."""
+        return [totals[end & (units > 0)] / units[end & (units > 0)] for end in self]
+
+    def have_enough(self, counts: Integers) -> bool:
+        return all(
+            counts[end].sum() >= MIN_CALLS and np.count_nonzero(counts[end]) >= MIN_BLOCKS
+            for end in self
+        )
 
 
 def of_kernels(parts: list[Part]) -> list[Drift] | None:
@@ -52,81 +60,80 @@ def of_kernels(parts: list[Part]) -> list[Drift] | None:
     return [drift for _, _, drift in sorted(found)]
 
 
-def ends(steady: SteadyState) -> Ends | None:
-    if (third := _third(steady.parts)) is not None:
-        return Ends(steady.part < third, steady.part >= len(steady.parts) - third)
+def ends(track: Track | None) -> Ends | None:
+    if track is None or _have_different_notes(parts := [each.part for each in track.stretches]):
+        return None
+    stretch = track.block_stretch
+    if (third := _third(parts)) is not None:
+        return Ends(stretch < third, stretch >= len(parts) - third)
     # Within one segment, only steps are sure to repeat the same work.
-    if not steady.whole_steps.any():
+    if not track.is_step.all():
         return None
-    sizes = np.bincount(steady.part)[steady.part]
-    places = np.arange(len(sizes)) - np.searchsorted(steady.part, steady.part)
-    early, late = places < sizes // 3, places >= sizes - sizes // 3
-    return Ends(early & steady.whole_steps, late & steady.whole_steps)
+    sizes = np.bincount(stretch)[stretch]
+    places = np.arange(len(sizes)) - np.searchsorted(stretch, stretch)
+    return Ends(places < sizes // 3, places >= sizes - sizes // 3)
 
 
-def of_ranges(parts: list[Part], steady: SteadyState) -> list[RangeDrift] | None:
+def of_ranges(steady: SteadyState) -> list[RangeDrift] | None:
     """The costliest change comes first. None if no range has enough calls at both ends."""
-    if (at := ends(steady)) is None:
+    if (track := steady.main) is None or (at := ends(track)) is None:
         return None
-    testable = {path: row for path, row in steady.ranges.items() if _is_testable(row, at)}
-    if not testable:
-        return None
-    medians = []
-    for part in parts:
-        tally = ranges.durations([part]).renamed(steady.key)
-        medians.append({timing.name: timing.median_ns for timing in tally.timings()})
-
+    testable = {path: row for path, row in track.ranges.items() if at.have_enough(row["count"])}
     found = []
     for path, row in testable.items():
-        old, new = (row.typical[end & (row.counts > 0)] for end in (at.early, at.late))
-        first, last = float(np.median(old)), float(np.median(new))
-        share = abs(growth_share(steady, at, row, last - first))
+        old, new = at.ratios(row["medians"], row["count"])
+        first, last = median(old.tolist()), median(new.tolist())
+        share = abs(growth_share(track, at, row, last - first))
         if first and share >= MIN_SHARE and is_significant(first, last, old, new):
-            series = [each.get(path) for each in medians]
-            change = change_percent(first, last) or 0.0
-            drift = RangeDrift(name_of(path), first, last, change, series, path.split(SEPARATOR))
-            found.append((-share, path, drift))
-    return [drift for _, path, drift in sorted(found) if not steady.is_remnant(path)]
+            found.append((-share, path, first, last))
+    medians = [
+        {
+            row.name: row.median_ns
+            for row in part.summary.range_durations.renamed(track.key).timings()
+        }
+        for part in (steady.parts if found else ())
+    ]
+    rows = [
+        RangeDrift(
+            name_of(path),
+            first,
+            last,
+            change_percent(first, last) or 0.0,
+            [each.get(path) for each in medians],
+            path.split(SEPARATOR),
+        )
+        for _, path, first, last in sorted(found)
+    ]
+    return rows if testable else None
 
 
 def of_idle_time(steady: SteadyState) -> list[IdleDrift] | None:
-    if (at := ends(steady)) is None or not steady.gpus:
-        return None
+    tested = [(track, at) for track in steady.gpus if (at := ends(track))]
     found = []
-    for number in sorted(steady.working_gpus()):
-        idle, spans = steady.gpus[number][-1], steady.gpus[number].sum(axis=0)
-        early, late = at.early & (spans > 0), at.late & (spans > 0)
-        if early.any() and late.any():
-            first, last = (100 * float(idle[end].sum() / spans[end].sum()) for end in (early, late))
-            old, new = (100 * idle[end] / spans[end] for end in (early, late))
-            enough = (
-                not steady.step or min(_steps(steady, early), _steps(steady, late)) >= MIN_CALLS
-            )
-            if (
-                enough
-                and abs(last - first) >= MIN_IDLE_POINTS
-                and is_significant(first, last, old, new)
-            ):
-                found.append(IdleDrift(number, round(first, 1), round(last, 1)))
-    return found
+    for track, at in tested:
+        idle, spans = track.by_block(track.time("idle")), track.by_block(track.lengths)
+        steps = track.by_block(track.is_step.astype(np.int64))
+        if at.have_enough(steps if steady.uses_steps else spans):
+            first, last = (100 * float(idle[end].sum() / spans[end].sum()) for end in at)
+            blocks = at.ratios(100 * idle, spans)
+            if abs(last - first) >= MIN_IDLE_POINTS and is_significant(first, last, *blocks):
+                found.append(IdleDrift(track.id.gpu or 0, round(first, 1), round(last, 1)))
+    return found if tested else None
 
 
-def growth_share(steady: SteadyState, at: Ends, row: Row, growth_ns: float) -> float:
+def growth_share(track: Track, at: Ends, row: Row, growth_ns: float) -> float:
     """The share of the last third's time that each call's growth amounts to."""
-    available_ns = (steady.lengths * steady.processes)[at.late].sum()
-    return float(growth_ns * row.counts[at.late].sum() / max(available_ns, 1))
-
-
-def _steps(steady: SteadyState, blocks: Mask) -> int:
-    row = steady.ranges.get(steady.step or "")
-    return int(row.counts[blocks].sum()) if row else 0
-
-
-def _is_testable(row: Row, at: Ends) -> bool:
-    counts = row.counts[at.early], row.counts[at.late]
-    return all(end.sum() >= MIN_CALLS and np.count_nonzero(end) >= MIN_BLOCKS for end in counts)
+    available_ns = track.by_block(track.lengths)[at.late].sum()
+    return float(growth_ns * row["count"][at.late].sum() / max(available_ns, 1))
 
 
 def _third(parts: list[Part]) -> int | None:
     third = max(1, len(parts) // 3)
-    return None if len(parts) < 2 or parts[third - 1].is_beside(parts[-third]) else third
+    if len(parts) < 2 or parts[third - 1].is_beside(parts[-third]) or _have_different_notes(parts):
+        return None
+    return third
+
+
+def _have_different_notes(parts: list[Part]) -> bool:
+    """Then the user captured different things, and their order is no trend."""
+    return len({part.segment.note for part in parts}) > 1

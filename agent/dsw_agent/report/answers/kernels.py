@@ -8,14 +8,8 @@ from msgspec.structs import asdict
 
 from dsw_agent.report.answers.recording import Recording
 from dsw_agent.report.answers.steady_state import SteadyState
-from dsw_agent.report.model import (
-    JOB,
-    Bandwidth,
-    CountedKernel,
-    Timing,
-    TopKernel,
-    is_communication,
-)
+from dsw_agent.report.kernel_classes import is_communication
+from dsw_agent.report.model import JOB, Bandwidth, CountedKernel, Timing, TopKernel
 from dsw_agent.report.names import function_name
 
 LAUNCHES_PROFILED = 3
@@ -50,23 +44,22 @@ def with_counters(kernel: Timing, recording: Recording) -> CountedKernel:
 def top(kernels: list[Timing], dram: list[Bandwidth], steady: SteadyState) -> TopKernel | None:
     """The kernel with the most time, unless that was start-up. ncu hangs on those of NCCL."""
 
+    totals = steady.kernel_totals("total")
+
     def steady_ns(kernel: Timing) -> int:
-        row = steady.kernels.get(kernel.name)
-        return int(row.totals.sum()) if row else 0
+        return totals[kernel.name]
 
     candidates = [kernel for kernel in kernels if not is_communication(kernel.name)]
     if not candidates:
         return None
     most_ns = max(map(steady_ns, candidates))
     kernel = next(kernel for kernel in candidates if 2 * steady_ns(kernel) >= most_ns)
-    gpus = steady.working_gpus()
-    span_ns = sum(int(uses.sum()) for uses in gpus.values())
     words = ["dsw-agent", "profile", "--", "ncu", "--target-processes", "all"]
     words += name_filter(kernel.name, [each.name for each in kernels])
-    words += [*_amount(kernel, max(len(gpus), 1)), "--kill", "yes", JOB]
+    words += [*_amount(kernel, max(len(steady.tracks), 1)), "--kill", "yes", JOB]
     return TopKernel(
         name=kernel.name,
-        share=round(min(1.0, steady_ns(kernel) / max(span_ns, 1)), 4),
+        share=round(min(1.0, steady_ns(kernel) / max(steady.span_ns, 1)), 4),
         limited_by=next((row.limited_by for row in dram if row.name == kernel.name), None),
         ncu_command=shlex.join(words),
     )

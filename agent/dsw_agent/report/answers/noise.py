@@ -7,11 +7,9 @@ from dsw_agent.report.summary.arrays import Floats
 MIN_CHANGE_PERCENT = 5
 MIN_BLOCKS = 3
 FEW_BLOCKS = 5  # fewer show too little of the noise, so the change must be twice as large
-# Student's t for 99.9%, two-sided, by the degrees of freedom: a report makes dozens of tests.
-# scipy takes too long to load for this.
-_FREEDOM = (2, 3, 4, 5, 7, 10, 15, 30, 1000)
-_CRITICAL = (31.6, 12.92, 8.61, 6.87, 5.41, 4.59, 4.07, 3.65, 3.30)
-_CRITICAL_FOR_FEW = 2.58  # 99%, for ranks of so few blocks that they can never reach 99.9%
+PLAIN_CHANGE_PERCENT = 20  # with few blocks, enough if no old block is like a new one
+_CHANCE = 0.001  # a report makes dozens of tests
+_CHANCE_FOR_FEW = 0.01  # for ranks of so few blocks that they can never reach that
 
 
 def change_percent(before: float, after: float) -> float | None:
@@ -26,6 +24,9 @@ def is_significant(before: float, after: float, old: Floats, new: Floats) -> boo
         return False
     if after < before:
         old, new = -old, -new
+    apart = new.min() > old.max()
+    if blocks < FEW_BLOCKS and apart and abs(after - before) >= PLAIN_CHANGE_PERCENT / 100 * before:
+        return True
     # Means see a cost that comes in few blocks, and ranks see past a few outliers. Blocks of one
     # run are not independent, so in both tests a change must also exceed their own spread.
     return _mean_is_greater(old, new) or _most_are_greater(old, new)
@@ -33,12 +34,15 @@ def is_significant(before: float, after: float, old: Floats, new: Floats) -> boo
 
 def _mean_is_greater(old: Floats, new: Floats) -> bool:
     """Welch's test."""
-    least = max(old.std(ddof=1), new.std(ddof=1))
-    variances = np.array([values.var(ddof=1) / len(values) for values in (old, new)])
-    if variance := variances.sum():
-        freedom = variance**2 / (variances**2 / [len(old) - 1, len(new) - 1]).sum()
-        least = max(least, np.interp(freedom, _FREEDOM, _CRITICAL) * np.sqrt(variance))
-    return bool(new.mean() - old.mean() > least)
+    spreads = old.std(ddof=1), new.std(ddof=1)
+    if new.mean() - old.mean() <= max(spreads):
+        return False
+    from scipy import stats  # slow to load, and most reports never get this far
+
+    figures = (old.mean(), spreads[0], len(old), new.mean(), spreads[1], len(new))
+    return not any(spreads) or bool(
+        stats.ttest_ind_from_stats(*figures, equal_var=False).pvalue < _CHANCE
+    )
 
 
 def _most_are_greater(old: Floats, new: Floats) -> bool:
@@ -47,9 +51,12 @@ def _most_are_greater(old: Floats, new: Floats) -> bool:
         np.percentile(values, [25, 50, 75]) for values in (old, new)
     )
     least = max(old_high - old_low, new_high - new_low, MIN_CHANGE_PERCENT / 100 * abs(old_median))
-    pairs = len(old) * len(new)
-    wins = np.searchsorted(np.sort(old), new).sum()
-    deviation = np.sqrt(pairs * (len(old) + len(new) + 1) / 12)
-    score, best_score = (wins - pairs / 2) / deviation, pairs / 2 / deviation
-    critical = _CRITICAL[-1] if best_score >= _CRITICAL[-1] else _CRITICAL_FOR_FEW
-    return bool(score >= critical and new_median - old_median > least)
+    if new_median - old_median <= least:
+        return False
+    from scipy import stats
+
+    def chance(one: Floats, other: Floats) -> float:
+        return float(stats.mannwhitneyu(one, other, False, method="asymptotic").pvalue)
+
+    best = chance(np.linspace(0, 1, len(old)), np.linspace(2, 3, len(new)))
+    return chance(old, new) < (_CHANCE if best < _CHANCE else _CHANCE_FOR_FEW)

@@ -1,4 +1,4 @@
-"""Which part of a step owns the GPU's time? The NVTX ranges of all segments as one tree."""
+"""Which part of a step owns the GPU's time? The ranges of all segments as one tree."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -8,19 +8,17 @@ import numpy as np
 from dsw_agent.report.answers.gpu_time import Spans, mean_metrics
 from dsw_agent.report.answers.recording import Part
 from dsw_agent.report.model import METRICS, Range
+from dsw_agent.report.range_names import SEPARATOR, name_of
 from dsw_agent.report.summary.samples import SAMPLED
-from dsw_agent.report.summary.segment import SEPARATOR, name_of
 from dsw_agent.report.summary.tally import Tally
-
-_IDLE = ("idle_before", "idle_during", "idle_after")  # in the order of BEFORE, DURING and AFTER
+from dsw_agent.report.timeline.whole_span import IDLE_KEYS
 
 
 def durations(parts: Iterable[Part]) -> Tally:
     """By path, over all processes."""
     total = Tally()
     for part in parts:
-        for tally in part.summary.ranges.durations.values():
-            total.merge(tally)
+        total.merge(part.summary.range_durations)
     return total
 
 
@@ -30,14 +28,12 @@ def tree(parts: list[Part], inside: Spans) -> list[Range]:
     for part in parts:
         for number, gpu in part.summary.gpus.items():
             columns = [(key, gpu.ranges.get(key)) for key in ("kernel_ns", "launches")]
-            columns += [("idle_ns", gpu.ranges.get(_IDLE[n])) for n in inside[id(part), number]]
+            columns += [("idle_ns", gpu.ranges.get(IDLE_KEYS[n])) for n in inside[id(part), number]]
             for metric in gpu.ranges.keys() & METRICS:
                 columns += [(metric, gpu.ranges[metric]), (metric + SAMPLED, gpu.ranges[SAMPLED])]
             for key, values in columns:
                 if values is not None:
-                    sums[key].update(
-                        dict(zip(part.summary.ranges.paths, values.tolist(), strict=True))
-                    )
+                    sums[key].update(dict(zip(part.summary.paths, values.tolist(), strict=True)))
 
     rows = {}
     for timing in durations(parts).timings():

@@ -4,12 +4,24 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from dsw_agent.report.inputs import Source
 from dsw_agent.report.model import TITLES, Segment, Timing
 from dsw_agent.report.summary.dram import Traffic
 from dsw_agent.report.summary.segment import Summary
 from dsw_agent.report.summary.tally import Tally
+
+
+class GpuId(NamedTuple):
+    """Ranks that were recorded one by one can each call their own GPU number 0."""
+
+    host: str | None
+    gpu: int | None
+    rank: int | None
+
+    def order(self) -> tuple[str, int, int]:
+        return self.host or "", self.gpu or 0, self.rank or 0
 
 
 @dataclass
@@ -20,10 +32,22 @@ class Part:
     source: Source
     summary: Summary
     kernels: dict[str, Timing]
+    has_events: bool
 
     @property
     def segment(self) -> Segment:
         return self.source.segment
+
+    @property
+    def host(self) -> str | None:
+        return self.summary.host or self.source.host
+
+    @property
+    def rank(self) -> int | None:
+        return self.source.rank if self.summary.rank is None else self.summary.rank
+
+    def id_of(self, gpu: int | None) -> GpuId:
+        return GpuId(self.host, gpu, self.rank)
 
     def is_before(self, other: "Part") -> bool:
         """Reports that mostly overlap, such as one for each rank, have no before and after."""
@@ -47,38 +71,18 @@ class Recording:
 
     def add(self, path: Path, source: Source, summary: Summary) -> None:
         kernels = {row.name: row for row in summary.tallies["kernels"].timings()}
+        has_events = any(tally.names for tally in summary.tallies.values())
         while summary.tallies:
             table, tally = summary.tallies.popitem()
             self.tallies[table].merge(tally)
         self.bytes_moved.update(summary.bytes_moved)
         for number, gpu in summary.gpus.items():
             if gpu.traffic is not None:
-                key = number, gpu.peak_bytes_per_second
+                key = number, gpu.device.peak_bytes_per_second
                 self.traffic.setdefault(key, Traffic()).merge(gpu.traffic)
                 gpu.traffic = None
-        self.parts.append(Part(path, source, summary, kernels))
+        self.parts.append(Part(path, source, summary, kernels, has_events))
 
     def sort(self) -> None:
         if all(part.segment.started is not None for part in self.parts):
             self.parts.sort(key=lambda part: part.segment.started or -math.inf)
-
-    def runs(self) -> list[list[Part]]:
-        """The segments of each run. Ranks that were recorded side by side are one run."""
-        runs: list[list[Part]] = []
-        for part in self.parts:
-            same = (run for run in runs if any(_same_run(part, other) for other in reversed(run)))
-            if (found := next(same, None)) is None:
-                runs.append([part])
-            else:
-                found.append(part)
-        return runs
-
-
-def _same_run(one: Part, other: Part) -> bool:
-    if one.is_beside(other):
-        return True
-    if one.source.run or other.source.run:
-        return one.source.run == other.source.run
-    pids = set(one.summary.pids), set(other.summary.pids)
-    # In containers, different runs often have the same process ids.
-    return one.path.parent == other.path.parent and (not all(pids) or bool(pids[0] & pids[1]))

@@ -1,116 +1,169 @@
-"""The blocks of all segments side by side: what findings, drift and comparisons are made from."""
+"""The job without its start-up: what findings, drift and comparisons are made from."""
 
-from collections import Counter
-from collections.abc import Callable
-from statistics import median
-from typing import NamedTuple
+from collections import Counter, defaultdict
 
 import numpy as np
 
-from dsw_agent.report.answers.recording import Part
-from dsw_agent.report.summary.arrays import Floats, Integers, Numbering
-from dsw_agent.report.summary.segment import SEPARATOR, USES, Blocks, name_of
-from dsw_agent.report.summary.steady import WARM_UP_FACTOR
+from dsw_agent.report import range_names
+from dsw_agent.report.answers.recording import GpuId, Part
+from dsw_agent.report.answers.track import Stretch, Track
+from dsw_agent.report.names import nanoseconds
+from dsw_agent.report.steps.from_kernels import LENGTH_FACTOR
+from dsw_agent.report.summary.arrays import Integers, Mask
+from dsw_agent.report.summary.segment import Role, Timeline
+from dsw_agent.report.timeline.cells import start_up_steps
 
-
-class Row(NamedTuple):
-    """One name of `Blocks`, with a value for each block."""
-
-    counts: Integers
-    totals: Integers
-    typical: Floats
+MIN_IN_LOOPS = 0.8  # of the time after start-up; with less, the steps do not describe the job
 
 
 class SteadyState:
-    def __init__(self, parts: list[Part], step: str | None) -> None:
-        self.step = step
-        self.parts = _without_start_up(parts, step) if step else parts
-        steadies = [part.summary.steady for part in self.parts]
-        sizes = [len(steady.edges) - 1 for steady in steadies]
-        # For each block:
-        self.part = np.repeat(np.arange(len(sizes)), sizes)  # its place in `parts`
-        self.lengths = np.concatenate([np.diff(steady.edges) for steady in steadies])
-        self.whole_steps = np.repeat([_has_whole_steps(p, step) for p in self.parts], sizes)
-        self.processes = np.repeat([_processes(part, step) for part in self.parts], sizes)
+    def __init__(self, parts: list[Part]) -> None:
+        self.parts = parts
+        found = [_Series(stretches) for stretches in _series(parts)]
+        found = _of_the_main_loop([each for each in found if each.steps]) or found
+        # Ranks have the same period. If they are independent, the middle one speaks for them.
+        found.sort(key=lambda each: float(each.steps.lengths.mean()) if each.steps else 0)
+        lead = found[len(found) // 2] if found else None
+        self.lead = lead.steps if lead else None  # it holds steps and nothing else
+        self.source = lead.main.source if lead and lead.main else ""
+        self.left_out = lead.left_out if lead else []
+        self.only_layers = self.lead is None and any(each.only_layers for each in found)
+        self.uses_steps = bool(lead and lead.steps and lead.in_loops >= MIN_IN_LOOPS)
 
-        self.ranges = _rows([steady.ranges for steady in steadies], self.key)
-        self.kernels = _rows([steady.kernels for steady in steadies], str)
-        self._cuts = sum(_processes(part, step) for part in self.parts)
-        self._counts_in_steps: Counter[str] = Counter()
-        for key in filter(self.in_step, self.ranges):
-            self._counts_in_steps[name_of(key)] += int(self.ranges[key].counts.sum())
-        self.gpus: dict[int, Integers] = {}  # by use and block
-        for place, part in enumerate(self.parts):
-            for number, gpu in part.summary.gpus.items():
-                if gpu.pid is not None and not part.summary.kernels_lost:
-                    table = self.gpus.setdefault(
-                        number, np.zeros((len(USES), sum(sizes)), np.int64)
-                    )
-                    table[:, self.part == place] = gpu.blocks_ns
+        found.sort(key=lambda each: (each.span.id.order(), each.span.pid))
+        self.with_steps = [each.steps for each in found if each.steps]
+        self.tracks = self.with_steps if self.uses_steps else [each.span for each in found]
+        self.gpus = [track for track in self.tracks if track.id.gpu is not None]
+        self.span_ns = sum(int(track.lengths.sum()) for track in self.tracks)
 
-    def key(self, path: str) -> str:
-        """A path from the step on. A range around the steps is missing from most segments."""
-        names = path.split(SEPARATOR)
-        return SEPARATOR.join(names[names.index(self.step) :]) if self.step in names else path
+    @property
+    def main(self) -> Track | None:
+        """The track that speaks for the job, with or without steps."""
+        return self.lead or max(self.tracks, key=lambda each: len(each.stretches), default=None)
 
-    def in_step(self, key: str) -> bool:
-        return key.startswith(f"{self.step}{SEPARATOR}")
+    def time(self, label: str) -> int:
+        return sum(int(track.time(label).sum()) for track in self.gpus)
 
-    def is_remnant(self, key: str) -> bool:
-        """Whether it is a part of a step that a segment's start or end has cut."""
-        root = key.partition(SEPARATOR)[0]
-        if root == self.step or root not in self._counts_in_steps:
-            return False
-        # More than a few of them are work of their own, such as `forward` in an evaluation.
-        count = int(self.ranges[root].counts.sum()) if root in self.ranges else 0
-        steps = int(self.ranges[self.step].counts.sum()) if self.step in self.ranges else 1
-        return count <= 2 * self._cuts * max(1, self._counts_in_steps[root] / steps)
-
-    def working_gpus(self) -> dict[int, Integers]:
-        """The time of each use. A GPU that only got a copy is left out, if others ran kernels."""
-        totals = {number: table.sum(axis=1) for number, table in self.gpus.items() if table.any()}
-        return {number: uses for number, uses in totals.items() if uses[:2].any()} or totals
+    def kernel_totals(self, column: str) -> Counter[str]:
+        totals: Counter[str] = Counter()
+        for track in self.tracks:
+            totals.update({name: int(row[column].sum()) for name, row in track.kernels.items()})
+        return totals
 
 
-def _rows(tables: list[Blocks], key: Callable[[str], str]) -> dict[str, Row]:
-    names = Numbering()
-    places = [names.of(map(key, table.names)) for table in tables]
-    edges = np.cumsum([0, *(table.counts.shape[1] for table in tables)])
-    counts, totals = np.zeros((2, len(names), edges[-1]), np.int64)
-    typical = np.zeros(counts.shape)
-    for table, rows, first, after in zip(tables, places, edges, edges[1:], strict=False):
-        np.add.at(counts[:, first:after], rows, table.counts)
-        np.add.at(totals[:, first:after], rows, table.totals)
-        np.add.at(typical[:, first:after], rows, table.typical * table.counts)
-    typical /= np.maximum(counts, 1)
-    return {name: Row(counts[n], totals[n], typical[n]) for name, n in names.items()}
+def _series(parts: list[Part]) -> list[list[Stretch]]:
+    """The timelines of each GPU that computes, or else of each that copies, or of each process."""
+    found: dict[tuple[GpuId, int], list[Stretch]] = defaultdict(list)
+    for place, part in enumerate(parts):
+        for timeline in part.summary.timelines:
+            everything = np.ones(len(timeline.blocks), bool)
+            found[part.id_of(timeline.gpu), timeline.pid].append(
+                Stretch(place, part, timeline, everything)
+            )
+
+    def weight(stretches: list[Stretch]) -> int:
+        labels = {label.split("/")[0] for each in stretches for label in each.timeline.time}
+        return bool(labels) + bool(labels & {"compute", "communication"})
+
+    most = max(map(weight, found.values()), default=0)
+    return [stretches for stretches in found.values() if weight(stretches) == most]
 
 
-def _step_medians(part: Part, step: str | None) -> list[float]:
-    blocks = part.summary.steady.ranges
-    rows = [row for row, path in enumerate(blocks.names) if name_of(path) == step]
-    return list(blocks.typical[rows][blocks.counts[rows] > 0])
+def _of_the_main_loop(found: list["_Series"]) -> list["_Series"]:
+    """With no GPU work to tell, a loader's worker has a loop too. The parent has the lower id."""
+    if not found or found[0].span.id.gpu is not None:
+        return found
+
+    def rank(series: _Series) -> tuple[bool, bool, int]:
+        name = series.span.step or ""
+        return (
+            not range_names.is_clearly_a_step(name),
+            range_names.is_loading(name),
+            series.span.pid,
+        )
+
+    name = min(found, key=rank).span.step
+    return [each for each in found if each.span.step == name]
 
 
-def _without_start_up(parts: list[Part], step: str) -> list[Part]:
-    """The first segments can be start-up as a whole: they have no steps, or far slower ones."""
-    medians = [median(found) if (found := _step_medians(part, step)) else None for part in parts]
-    known = [value for value in medians if value is not None]
-    for place, value in enumerate(medians):
-        usual = value is not None and value <= WARM_UP_FACTOR * median(known)
-        if usual or parts[place].is_beside(parts[-1]):
-            return parts[place:]
-    return parts
+class _Series:
+    """Decides what is start-up, and which loop is the main one, for one GPU or process."""
+
+    def __init__(self, stretches: list[Stretch]) -> None:
+        timelines = [stretch.timeline for stretch in stretches]
+        looping = [(each, int(_durations(each).sum())) for each in timelines if each.step]
+        self.main = max(
+            (each for each, _ in looping),
+            key=lambda one: (
+                sum(ns for other, ns in looping if _same_loop(one, other)),
+                one.source == "ranges",
+            ),
+            default=None,
+        )
+        self.only_layers = any(each.only_layers for each in timelines)
+        roles = [self._roles(each, later=place > 0) for place, each in enumerate(timelines)]
+        start_up = self._mark_start_up(timelines, roles) if self.main else 0
+
+        lengths = np.concatenate([np.diff(each.edges) for each in timelines])
+        time = np.bincount(np.concatenate(roles), lengths, len(Role))
+        self.in_loops = 1 - time[Role.NO_LOOP] / max(time.sum() - time[Role.OPENING], 1)
+        self.left_out = [f"{start_up} step{'s' * (start_up > 1)} of start-up"] * (start_up > 0) + [
+            f"{nanoseconds(time[role])} {words}"
+            for role, words in ((Role.OTHER_LOOP, "in other loops"), (Role.NO_LOOP, "in no loop"))
+            if time[role] > 0.02 * time[Role.STEP]
+        ]
+        name = self.main.step if self.main else None
+        self.steps = _track(stretches, [each == Role.STEP for each in roles], name)
+        in_span = [each != Role.OPENING for each in roles]
+        in_span[-1][-1] &= roles[-1][-1] != Role.FRINGE  # the job's last launches
+        self.span = _track(stretches, in_span, name) or Track(stretches, name)
+
+    def _roles(self, timeline: Timeline, later: bool) -> Integers:
+        roles = timeline.roles.astype(np.int64)
+        if later:
+            roles[roles == Role.OPENING] = Role.NO_LOOP
+        if self.main and timeline.step and not _same_loop(self.main, timeline):
+            roles[roles == Role.STEP] = Role.OTHER_LOOP
+        return roles
+
+    def _mark_start_up(self, timelines: list[Timeline], roles: list[Integers]) -> int:
+        """It can be several segments long, and ends where a block does. Gives its steps."""
+        steps = [
+            (n, cell) for n, each in enumerate(roles) for cell in np.flatnonzero(each == Role.STEP)
+        ]
+        durations = np.concatenate(
+            [np.diff(t.edges)[r == Role.STEP] for t, r in zip(timelines, roles, strict=True)]
+        )
+        first = steps[0][0]
+        named = int(np.count_nonzero(roles[first][: timelines[first].warm_up] == Role.STEP))
+        count = named + start_up_steps(durations[named:], float(np.median(durations[named:])))
+        while count < len(steps) - 1 and steps[count][1] not in timelines[steps[count][0]].blocks:
+            count += 1
+        while steps[count][1] not in timelines[steps[count][0]].blocks:
+            count -= 1
+        place, cell = steps[count]
+        for earlier in roles[:place]:
+            earlier[:] = Role.OPENING
+        outside = np.diff(timelines[place].edges)[:cell][roles[place][:cell] == Role.NO_LOOP]
+        if count or place or not outside.any():
+            roles[place][:cell] = Role.OPENING
+        return count
 
 
-def _has_whole_steps(part: Part, step: str | None) -> bool:
-    """Whether the segment's blocks begin and end with a step, or with a range around steps."""
-    if (own := part.summary.steady.step) is None:
-        return False
-    paths = (path for path in part.summary.steady.ranges.names if name_of(path) == step)
-    return any((path + SEPARATOR).startswith(own + SEPARATOR) for path in paths)
+def _durations(timeline: Timeline) -> Integers:
+    durations: Integers = np.diff(timeline.edges)[timeline.roles == Role.STEP]
+    return durations
 
 
-def _processes(part: Part, step: str | None) -> int:
-    tallies = part.summary.ranges.durations.values()
-    return max(1, sum(any(name_of(path) == step for path in tally.names) for tally in tallies))
+def _same_loop(one: Timeline, other: Timeline) -> bool:
+    if one.step == other.step and one.source == other.source != "kernels":
+        return True
+    fewer, more = sorted((one.launches_per_step, other.launches_per_step))
+    return 0 < more <= LENGTH_FACTOR * fewer
+
+
+def _track(stretches: list[Stretch], cells: list[Mask], step: str | None) -> Track | None:
+    pairs = zip(stretches, cells, strict=True)
+    chosen = [each._replace(blocks=wanted[each.timeline.blocks]) for each, wanted in pairs]
+    chosen = [each for each in chosen if each.blocks.any()]
+    return Track(chosen, step) if chosen else None

@@ -1,92 +1,169 @@
-"""How long does a step take, in each segment and in each process?"""
+"""How long does a step take, and which steps are the slowest?"""
 
 from collections import Counter
-from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from dsw_agent.errors import UsageError
-from dsw_agent.report.answers.recording import Part
+from dsw_agent.report import range_names
 from dsw_agent.report.answers.steady_state import SteadyState
-from dsw_agent.report.model import ProcessSteps, Range, StepPoint, Steps
-from dsw_agent.report.summary.segment import SEPARATOR, Repeats, name_of
-from dsw_agent.report.summary.steady import choose_step
-from dsw_agent.report.summary.tally import Tally
-from dsw_agent.report.summary.tree import fold
+from dsw_agent.report.answers.track import Track
+from dsw_agent.report.model import Drawing, ProcessSteps, Range, SlowStep, StepPoint, Steps
+from dsw_agent.report.summary.arrays import Floats, Integers, Mask
+from dsw_agent.report.summary.segment import MAX_BLOCKS, USES
+from dsw_agent.report.timeline.cells import SLOW_FACTOR
 
+MAX_SLOWEST = 10
 _NAMES_SUGGESTED = 8
 
 
-def name(parts: list[Part], ranges: list[Range], wanted: str | None) -> str | None:
-    """The name of the range that is one step. `wanted` is the user's choice."""
-    if wanted is None:
-        sums: dict[str, np.ndarray] = {}
-        for part in parts:
-            for path, row in zip(
-                part.summary.ranges.paths, part.summary.ranges.repeats, strict=True
-            ):
-                sums[path] = sums.get(path, 0) + row
-        totals = {SEPARATOR.join(row.path): row.total_ns for row in ranges}
-        path_found = choose_step(
-            totals, {path: Repeats(*row.tolist()) for path, row in sums.items()}
-        )
-        return path_found and name_of(path_found)
-
+def check_wanted(wanted: str, ranges: list[Range], steady: SteadyState) -> None:
+    """`--step` must give steps."""
     times: Counter[str] = Counter()
     for each in ranges:
         times[each.name] += each.total_ns
     names = [known for known, _ in times.most_common()]
-    folded = fold(wanted.removeprefix(":"))
-    # `step` also finds `step #` and `train:step`.
-    loose = (n for n in names if folded in (n.rstrip("#_-: "), n.partition(":")[2]))
-    if found := folded if folded in names else next(loose, None):
-        return found
-    listed = ", ".join(f"`{known}`" for known in names[:_NAMES_SUGGESTED])
-    hint = f"The ranges with the most time are {listed}." if names else "No ranges were recorded."
-    raise UsageError(f"--step {wanted}: no NVTX range has this name.\n{hint}")
+    if range_names.meant_by(wanted, names) is None:
+        listed = ", ".join(f"`{known}`" for known in names[:_NAMES_SUGGESTED])
+        hint = (
+            f"The ranges with the most time are {listed}." if names else "No ranges were recorded."
+        )
+        raise UsageError(f"--step {wanted}: no NVTX range has this name.\n{hint}")
+    if steady.lead is None:
+        raise UsageError(
+            f"--step {wanted}: a step lasts until the next one starts, and no segment holds two "
+            "starts of this range with their GPU work."
+        )
 
 
-def steps(parts: list[Part], steady: SteadyState) -> Steps | None:
-    if (step := steady.step) is None:
+def steps(steady: SteadyState) -> Steps | None:
+    if (lead := steady.lead) is None:
         return None
-
-    def statistics(tallies: Iterable[Tally]) -> tuple[int, float, float] | None:
-        """The count, the median and p95."""
-        total = Tally()
-        for tally in tallies:
-            if any(name_of(path) == step for path in tally.names):
-                total.merge(tally.renamed(lambda path: step if steady.key(path) == step else None))
-        if not (timings := total.timings()):
-            return None
-        return timings[0].count, timings[0].median_ns, total.quantile(step, 0.95)
-
-    durations = [part.summary.ranges.durations for part in parts]
-    by_segment = [statistics(each.values()) for each in durations]
-    by_process = {
-        pid: statistics(each[pid] for each in durations if pid in each)
-        for pid in sorted({pid for each in durations for pid in each})
-    }
-    overall = statistics(tally for each in durations for tally in each.values())
-    assert overall is not None
+    by_segment: list[Integers | None] = [None] * len(steady.parts)
+    for track in [*steady.with_steps, lead]:  # each rank can have files of its own
+        for number, stretch in enumerate(track.stretches):
+            by_segment[stretch.place] = track.lengths[track.stretch_of == number]
+    processes = {(track.id.host, track.id.rank, track.pid): track for track in steady.with_steps}
     return Steps(
-        step,
-        *overall,
-        segment_medians_ns=[found and found[1] for found in by_segment],
-        segment_p95s_ns=[found and found[2] for found in by_segment],
-        processes=[ProcessSteps(pid, *found) for pid, found in by_process.items() if found],
-        over_time=_over_time(len(parts) - len(steady.parts), steady),
+        name=lead.step or "step",
+        source=steady.source,
+        count=len(lead.lengths),
+        mean_ns=_mean(lead.lengths),
+        median_ns=_quantile(lead.lengths, 50),
+        p95_ns=_quantile(lead.lengths, 95),
+        max_ns=int(lead.lengths.max()),
+        slowest=[
+            SlowStep(int(lead.numbers[n]), lead.started(n), int(lead.lengths[n]), place(lead, n))
+            for n in np.argsort(-lead.lengths, kind="stable")[:MAX_SLOWEST].tolist()
+        ],
+        left_out=steady.left_out,
+        segment_medians_ns=[None if each is None else _quantile(each, 50) for each in by_segment],
+        segment_p95s_ns=[None if each is None else _quantile(each, 95) for each in by_segment],
+        processes=[
+            ProcessSteps(
+                pid,
+                len(track.lengths),
+                _quantile(track.lengths, 50),
+                _quantile(track.lengths, 95),
+                _mean(track.lengths),
+                host,
+                rank,
+            )
+            for (host, rank, pid), track in processes.items()
+        ],
+        over_time=_over_time(lead),
     )
 
 
-def _over_time(skipped: int, steady: SteadyState) -> list[StepPoint]:
-    if (row := steady.ranges.get(steady.step or "")) is None:
-        return []
-    starts = np.concatenate(
-        [p.summary.steady.edges[:-1] - p.summary.origin_ns for p in steady.parts]
+def why_none(steady: SteadyState) -> str | None:
+    if steady.lead is not None:
+        return None
+    if steady.only_layers:
+        return (
+            "The recording holds one step at most: what repeats in it is a model's layers. "
+            "Record several steps to time them."
+        )
+    return "No loop was found. The job may have none, or the recording holds less than two steps."
+
+
+def place(track: Track, index: int) -> str | None:
+    """The range that made a step slow."""
+    name = range_names.name_of(track.grew(index) or "")
+    return (
+        name if name and (name != track.step or not range_names.is_clearly_a_step(name)) else None
     )
+
+
+def table(track: Track) -> list[list[object]]:
+    """The columns of `STEP_COLUMNS`."""
+    indexes = range(len(track.lengths))
+    uses: list[list[Any]] = [
+        track.time(use).tolist() if track.labels else [None] * len(indexes) for use in USES
+    ]
+    return [
+        track.numbers.tolist(),
+        [track.stretches[n].place for n in track.stretch_of.tolist()],
+        list(map(track.started, indexes)),
+        track.lengths.tolist(),
+        *uses,
+    ]
+
+
+def drawings(track: Track) -> tuple[Drawing | None, Drawing | None]:
+    """The steps that were drawn: the nearest to the median, and the slowest if it is another."""
+    drawn = []
+    for number, stretch in enumerate(track.stretches):
+        for cell, drawing in stretch.timeline.drawings.items():
+            for index in np.flatnonzero((track.stretch_of == number) & (track.cell == cell)):
+                drawn.append(Drawing(drawing.duration_ns, drawing.lanes, int(track.numbers[index])))
+    median = np.median(track.lengths)
+    typical = min(drawn, key=lambda each: abs(each.duration_ns - median), default=None)
+    slowest = max(drawn, key=lambda each: each.duration_ns, default=None)
+    return typical, None if slowest is typical else slowest
+
+
+def period_of(track: Track, slow: Mask) -> int | None:
+    """How many steps lie from one of these to the next, if that is mostly the same."""
+    indexes = np.flatnonzero(slow)
+    distances = np.diff(indexes)[np.diff(track.stretch_of[indexes]) == 0]
+    distances = distances[distances > 1]
+    if not len(distances):
+        return None
+    counts = np.bincount(distances)
+    return int(counts.argmax()) if counts.max() >= 0.6 * len(distances) else None
+
+
+def block_means(track: Track) -> Floats:
+    """The mean step of a few blocks. Where slow steps recur, a block holds whole periods."""
+    lengths = track.lengths
+    # Half of the steps can be slow, and then the median is one of them.
+    slow = lengths > SLOW_FACTOR * np.percentile(lengths, 25)
+    count = int(np.count_nonzero(slow))
+    period = period_of(track, slow) or (len(lengths) // count if count >= 3 else 1)
+    period = period if len(lengths) >= 3 * period else 1
+    size = period * -(-(len(lengths) // period) // MAX_BLOCKS)
+    means: Floats = lengths[: len(lengths) // size * size].reshape(-1, size).mean(axis=1)
+    return means
+
+
+def _over_time(track: Track) -> list[StepPoint]:
+    sizes = track.by_block(np.ones_like(track.lengths))
+    firsts = np.cumsum(sizes) - sizes
     return [
         StepPoint(
-            skipped + int(steady.part[n]), round(int(starts[n]) / 1e9, 6), float(row.typical[n])
+            track.stretches[track.stretch_of[first]].place,
+            round(float(track.seconds[first]), 6),
+            _quantile(lengths, 50),
+            _mean(lengths),
         )
-        for n in np.flatnonzero(row.counts)
+        for first, lengths in zip(firsts, np.split(track.lengths, firsts[1:]), strict=True)
     ]
+
+
+def _mean(lengths: Integers) -> float:
+    return round(float(lengths.mean()), 1)
+
+
+def _quantile(lengths: Integers, percent: int) -> float:
+    return round(float(np.percentile(lengths, percent)), 1)

@@ -14,8 +14,6 @@ from dsw_agent.report.model import (
     GpuTime,
     Range,
     Report,
-    has_untraced_work,
-    work_repeats,
 )
 from dsw_agent.report.names import clipped, nanoseconds, short_name
 from dsw_agent.report.output.tables import (
@@ -31,15 +29,12 @@ from dsw_agent.report.output.tables import (
 from dsw_agent.text import printable
 from dsw_agent.units import format_duration
 
-USES = {"compute": "Compute", "communication": "NCCL", "copy": "Copies", "idle": "Idle"}
-ADD_RANGES = (
-    "There are no NVTX ranges. To see which code takes the time, put "
-    '`with torch.cuda.nvtx.range("data"):` around a step and its parts, and trace nvtx.'
-)
+USES = {"compute": "Compute", "communication": "Communication", "copy": "Copies", "idle": "Idle"}
 _METRICS = {SM: "SM", TENSOR: "Tensor", READ: "Read", WRITE: "Write"}
 _METRICS_NOTE = "SM, Tensor and DRAM Read and Write are % of peak"
 _SAMPLE_NS = 100_000  # a range with less kernel time in each call shares its samples with others
 _STEADY_DIFFERS = 0.05
+_SLOW = 1.25  # times the median, to be worth a mention
 _MIN_ROW_SHARE = 0.01  # of its outermost range
 _MIN_DRIFT_SHARE = 0.02  # of all kernel time
 
@@ -80,23 +75,13 @@ def about_the_run(report: Report) -> list[str]:
     return list(map(printable, lines))
 
 
-def no_findings(report: Report) -> str:
-    """Says what was checked, since that depends on what was recorded."""
-    if not any(gpu.steady.span_ns for gpu in report.gpus):
-        if report.range_drift is None:
-            return "None. No GPU work was recorded, and there are too few steps to see a slowdown."
-        return "None. The job does not get slower. No GPU work was recorded."
-    if not work_repeats(report):
-        return "None. Too few kernels ran to separate start-up from the job's normal work."
-    if any(map(has_untraced_work, report.gpus)):
-        return "None. The GPU's idle time was not checked: see the warning."
-    return "None. After start-up, no idle time, copy, communication or kernel is a large cost."
-
-
 def gpu_time(report: Report) -> Table:
     rows = []
     for gpu in report.gpus:
-        rows.append(_gpu_row(gpu, f"GPU {gpu.gpu} {printable(gpu.name)}".strip(), gpu.metrics))
+        host = gpu.host if any(other.host != gpu.host for other in report.gpus) else None
+        names = [host, gpu.rank is not None and f"rank {gpu.rank}", f"GPU {gpu.gpu} {gpu.name}"]
+        label = printable(", ".join(name for name in names if name).strip())
+        rows.append(_gpu_row(gpu, label, gpu.metrics))
         whole, steady = _shares(gpu), _shares(gpu.steady)
         if steady and any(abs(whole[use] - steady[use]) >= _STEADY_DIFFERS for use in USES):
             rows.append(_gpu_row(gpu.steady, "steady state", {})._replace(depth=1))
@@ -132,17 +117,31 @@ def steps(report: Report, limit: int) -> list[str]:
     """The first line sums up the others."""
     if (found := report.steps) is None:
         return []
+    source = f"from one `{printable(found.name)}` to the next"
+    if found.source != "ranges":
+        source = f"found in the GPU's {found.source}"
     lines = [
-        f"{found.count:,} of `{printable(found.name)}`: "
+        f"{found.count:,}, {source}: mean {nanoseconds(found.mean_ns)}, "
         f"median {nanoseconds(found.median_ns)}, p95 {nanoseconds(found.p95_ns)}"
     ]
+    if slow := [step for step in found.slowest if step.duration_ns > _SLOW * found.median_ns]:
+        listed = (
+            f"step {step.number} ({nanoseconds(step.duration_ns)}"
+            + (f", in `{printable(clipped(step.where))}`)" if step.where else ")")
+            for step in slow[: limit // 2]
+        )
+        lines.append(f"Slowest: {', '.join(listed)}")
+    if found.left_out:
+        lines.append(f"Left out: {', '.join(found.left_out)}")
     if len(found.segment_medians_ns) > 1:
         medians = [MISSING if ns is None else nanoseconds(ns) for ns in found.segment_medians_ns]
         lines.append(f"Median by segment: {_both_ends(medians, limit)}")
     if len(found.processes) > 1:
-        slowest = sorted(found.processes, key=lambda process: -process.median_ns)
-        medians = [f"{nanoseconds(process.median_ns)} ({process.pid})" for process in slowest]
-        lines.append(f"Median by process, slowest first: {_both_ends(medians, limit)}")
+        means = [
+            f"{nanoseconds(p.mean_ns)} ({p.pid if p.rank is None else f'rank {p.rank}'})"
+            for p in sorted(found.processes, key=lambda process: -process.mean_ns)
+        ]
+        lines.append(f"Mean by process, slowest first: {_both_ends(means, limit)}")
     return lines
 
 
@@ -204,6 +203,18 @@ def drift(report: Report, limit: int) -> Table:
         name = f"idle time of GPU {idle.gpu}"
         rows.append(Row(name, name, cells, verdict=_verdict(change)))
     return make("changes", "Drift, from the first third of the run to the last", rows)
+
+
+def kernel_classes(report: Report, limit: int) -> Table:
+    rows = []
+    for row in report.kernel_classes[:limit]:
+        cells = {"Share": f"{row.share:.1%}", "Total": nanoseconds(row.total_ns)}
+        cells["Count"] = f"{row.count:,}"
+        label = f"{row.name}, {row.precision}" if row.precision else row.name
+        rows.append(Row(label, label, cells, bars=[[Bar(row.name, row.share, cells["Share"])]]))
+    base = "all kernel time" if report.profiler == "ncu" else "the GPU's time after start-up"
+    note = more(len(report.kernel_classes) - limit, "kernel_classes")
+    return make("kernel-classes", f"Kernel classes, by share of {base}", rows, note)
 
 
 def kernels(report: Report, limit: int) -> Table:

@@ -1,6 +1,5 @@
 """The report as one HTML file, with no script and nothing to fetch. `page.html` is its template."""
 
-import math
 import re
 from datetime import datetime, timezone
 from itertools import groupby
@@ -12,7 +11,7 @@ from markupsafe import Markup, escape
 
 from dsw_agent.report import names
 from dsw_agent.report.model import Comparison, Drift, Report, Steps
-from dsw_agent.report.output import changes, overview, tables
+from dsw_agent.report.output import changes, overview, step_picture, tables
 from dsw_agent.text import printable
 from dsw_agent.units import format_duration
 
@@ -59,6 +58,8 @@ def render(report: Report) -> str:
         names=names,
         title=overview.title([segment.report for segment in report.segments]),
         tables=tables.long_tables(report, TABLE_ROWS),
+        pictures=step_picture.pictures(report.details),
+        picture_legend=step_picture.legend,
         timeline=_timeline(report),
         step_chart=_step_chart(report.steps) if report.steps and report.steps.over_time else None,
         trend=_trend,
@@ -100,22 +101,17 @@ def _timeline(report: Report) -> list[Stretch]:
 
 
 def _step_chart(steps: Steps) -> StepChart:
-    highest = max(1, *(point.median_ns for point in steps.over_time)) * 1.05
-    power = 10 ** math.floor(math.log10(highest / 4))
-    tick = next(power * n for n in (1, 2, 5, 10) if power * n * 5 >= highest)
-    top = math.ceil(highest / tick) * tick
-    ticks = [
-        (100 - 100 * n * tick / top, names.nanoseconds(n * tick))
-        for n in range(1 + round(top / tick))
-    ]
+    heights = names.round_ticks(1.05 * max(point.mean_ns for point in steps.over_time))
+    top = heights[-1]
+    ticks = [(100 - 100 * ns / top, names.nanoseconds(ns)) for ns in heights]
     chart = StepChart(ticks, [], [], [])
     width = 100 / len(steps.over_time)
     for segment, group in groupby(steps.over_time, lambda point: point.segment):
         first = len(chart.dots)
         for point in group:
-            tip = f"{names.nanoseconds(point.median_ns)} at {format_duration(point.seconds)}"
+            tip = f"{names.nanoseconds(point.mean_ns)} at {format_duration(point.seconds)}"
             left = (len(chart.dots) + 0.5) * width
-            chart.dots.append((round(left, 2), round(100 - 100 * point.median_ns / top, 2), tip))
+            chart.dots.append((round(left, 2), round(100 - 100 * point.mean_ns / top, 2), tip))
         chart.lines.append(" ".join(f"{x},{y}" for x, y, _ in chart.dots[first:]))
         chart.segments.append((first * width, (len(chart.dots) - first) * width, str(segment + 1)))
     return chart

@@ -30,7 +30,7 @@ def show(report: Report, job: list[str], *, long: bool) -> None:
         console.print(Text(overview.headline(report), "bold"))
         for line in overview.about_the_run(report):
             console.print(Text(line))
-        if report.profiler == "nsys":
+        if report.profiler != "ncu":
             _findings(console, report)
         if isinstance(report.comparison, Comparison):
             _comparison(console, report.comparison, LONG_ROWS if long else SHORT_ROWS)
@@ -52,7 +52,7 @@ def _findings(console: Console, report: Report) -> None:
     for number, finding in enumerate(report.findings, 1):
         grid.add_row(f"{number}.", Text(finding.message))
     console.print(
-        grid if report.findings else Text(overview.no_findings(report)),
+        grid if report.findings else Text(report.no_findings or ""),
         width=min(console.width, TEXT_WIDTH),
     )
 
@@ -61,6 +61,8 @@ def _comparison(console: Console, comparison: Comparison, rows: int) -> None:
     console.print(Text(f"\nCompared with {overview.title(comparison.against)}", "bold"))
     sentence, word = changes.verdict(comparison)
     console.print(Text(sentence, _COLOURS[word]))
+    for line in changes.explanation(comparison):
+        console.print(Text(line))
     for table in changes.tables(comparison, rows):
         _table(console, table)
 
@@ -70,13 +72,14 @@ def _answers(console: Console, report: Report, job: list[str], long: bool) -> No
     _table(console, overview.idle_calls(report, LONG_ROWS if long else SHORT_ROWS - 1))
     if lines := overview.steps(report, 100 if long else 8):
         console.print(Text.assemble(("\nSteps  ", "bold"), "\n".join(lines)))
+    elif report.no_steps:
+        console.print(Text.assemble(("\nSteps  ", "bold"), report.no_steps))
     _table(console, overview.ranges(report, 4 * RANGE_ROWS if long else RANGE_ROWS))
-    if not report.ranges and report.profiler == "nsys":
-        console.print(Text(f"\n{overview.ADD_RANGES}"), width=min(console.width, TEXT_WIDTH))
+    if report.no_ranges:
+        console.print(Text(f"\n{report.no_ranges}"), width=min(console.width, TEXT_WIDTH))
     _table(console, overview.drift(report, LONG_ROWS if long else SHORT_ROWS - 2))
-    _table(
-        console, overview.kernels(report, SHORT_ROWS if report.profiler == "nsys" else LONG_ROWS)
-    )
+    _table(console, overview.kernel_classes(report, LONG_ROWS if long else SHORT_ROWS - 1))
+    _table(console, overview.kernels(report, LONG_ROWS if report.profiler == "ncu" else SHORT_ROWS))
     if top := report.top_kernel:
         line = top.ncu_command.removesuffix(JOB) + (shlex.join(job) or JOB)
         console.print(Text(f"\n{overview.ncu_hint(report)}"), no_wrap=True, overflow="ellipsis")

@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from dsw_agent.report.inputs import is_export, profiler_of
+from dsw_agent.report.inputs import needs_converting, profiler_of
 from dsw_agent.report.read.space import Space
 from dsw_agent.report.summary import tally
 from dsw_agent.report.summary.segment import Summary
@@ -27,15 +27,16 @@ MAX_BYTES = 10**9
 _HEAD_BYTES = 1 << 16
 
 
-def key_of(source: Path) -> str:
-    digest = hashlib.sha256(_source_code_digest())
+def key_of(source: Path, *others: str | None) -> str:
+    """`others` is whatever else the summary depends on, such as `--step`."""
+    digest = hashlib.sha256(_source_code_digest() + ascii(others).encode())
     for file in sorted(source.glob("*.parquet")) if source.is_dir() else [source]:
         digest.update(_identity(file))
         with file.open("rb") as opened:  # some file systems keep times only to the second
             digest.update(opened.read(_HEAD_BYTES))
             opened.seek(max(0, file.stat().st_size - _HEAD_BYTES))
             digest.update(opened.read(_HEAD_BYTES))
-    if not is_export(source) and (program := shutil.which(profiler_of(source) or "")):
+    if needs_converting(source) and (program := shutil.which(profiler_of(source) or "")):
         digest.update(_identity(Path(program)))
     return digest.hexdigest()
 

@@ -2,13 +2,16 @@
 
 import csv
 import math
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 from dsw_agent.report.inputs import Unreadable
-from dsw_agent.report.summary import steady
-from dsw_agent.report.summary.segment import Blocks, Steady, Summary
+from dsw_agent.report.range_names import SEPARATOR
+from dsw_agent.report.summary.arrays import Numbering
+from dsw_agent.report.summary.segment import MAX_BLOCKS, Role, Summary, Timeline
+from dsw_agent.report.summary.sums import Sums
 
 _NAME = "Kernel Name"
 _DURATION = "gpu__time_duration.sum"
@@ -50,7 +53,7 @@ def read(path: Path) -> Summary:
         summary.warnings.append("No DRAM throughput. Record it with `--section SpeedOfLight`.")
     tally = summary.tallies["kernels"]
     tally.add(tally.names.of(names), np.array(durations, np.int64))
-    summary.steady = _blocks(names, durations)
+    summary.timelines = [_blocks(names, durations)]
     return summary
 
 
@@ -81,17 +84,24 @@ def _dram(metrics: dict[str, float]) -> dict[str, float]:
     return {c: v for c, values in choices.items() for v in reversed(values) if v is not None}
 
 
-def _blocks(names: list[str], durations: list[int]) -> Steady:
+def _blocks(names: list[str], durations: list[int]) -> Timeline:
     """ncu has no timeline, so each kernel's launches are dealt out to the blocks in turn."""
-    rows = {name: row for row, name in enumerate(dict.fromkeys(names))}
-    counts, totals = np.zeros((2, len(rows), steady.MAX_BLOCKS), np.int64)
-    for name, duration in zip(names, durations, strict=True):
-        cell = rows[name], counts[rows[name]].argmin()
-        counts[cell] += 1
-        totals[cell] += duration
-    kernels = steady.largest(Blocks(list(rows), counts, totals, totals / np.maximum(counts, 1)))
-    edges = np.zeros(steady.MAX_BLOCKS + 1, np.int64)
-    return Steady(edges, ranges=Blocks.empty(steady.MAX_BLOCKS), kernels=kernels)
+    numbers, turns = Numbering[str](), Counter[str]()
+    places = []
+    for name in names:
+        places.append(turns[name] % MAX_BLOCKS)
+        turns[name] += 1
+    sums = Sums(MAX_BLOCKS, "total", "count")
+    sums.add(numbers.of(names), np.array(places), total=np.array(durations), count=1)
+    return Timeline(
+        gpu=None,
+        pid=0,
+        edges=np.zeros(MAX_BLOCKS + 1, np.int64),
+        roles=np.full(MAX_BLOCKS, Role.NO_LOOP),
+        numbers=np.full(MAX_BLOCKS, -1),
+        blocks=np.arange(MAX_BLOCKS),
+        work=sums.blocks([f"compute{SEPARATOR}{name}" for name in numbers].__getitem__),
+    )
 
 
 def _number(text: str | None) -> float | None:

@@ -2,73 +2,99 @@
 
 import contextlib
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
-from dsw_agent.report.inputs import Unreadable, exports_of, is_export, profiler_of
-from dsw_agent.report.read import cache, ncu, nsys
+from dsw_agent.report.inputs import Inputs, Unreadable, exports_of, needs_converting, profiler_of
+from dsw_agent.report.read import cache, ncu, nsys, torch
 from dsw_agent.report.read.convert import Conversions
+from dsw_agent.report.read.events import Events
+from dsw_agent.report.read.joined_metrics import JoinedMetrics, beside
 from dsw_agent.report.read.space import Space
+from dsw_agent.report.read.spool import Spool
+from dsw_agent.report.summarise import summarise
 from dsw_agent.report.summary.segment import Summary
 
 
 class Reader:
-    def __init__(self, reports: list[Path]) -> None:
+    def __init__(self, inputs: Inputs, step: str | None) -> None:
+        self._inputs, self._step = inputs, step
         self._space = Space()
         self._has_nsys = shutil.which("nsys") is not None
-        self._conversions = Conversions(list(filter(self._needs_converting, reports)), self._space)
+        self._metrics = JoinedMetrics(self._events_of_metrics)
+        self._conversions = Conversions(list(filter(self._is_due, inputs.to_read)), self._space)
 
     def close(self) -> None:
         self._conversions.close()
 
     def read(self, report: Path) -> Summary:
+        problem = None
         for export in self._exports(report):
             try:
-                summary = self._cached(export)
-            except (Unreadable, OSError) as error:
-                if self._can_export(report):
-                    continue
-                raise Unreadable(f"its export {export.name} cannot be read: {error}") from None
-            if _is_older(export, report):
-                summary.warnings.append(
-                    "It was read from its export, which is older than the report. "
-                    "With nsys on PATH, the report itself is read."
+                if self._stands_in(export, report):
+                    return self._cached(export, report)
+                problem = (
+                    f"nothing shows that {export.name} is its export. "
+                    "Put nsys on PATH, or name the export itself"
                 )
-            return summary
-        return self._cached(report)
+            except (Unreadable, OSError) as error:
+                problem = f"its export {export.name} cannot be read: {error}"
+        if problem and not self._can_export(report):
+            raise Unreadable(problem)
+        return self._cached(report, report)
 
     def _exports(self, report: Path) -> list[Path]:
         """Where nsys can make a new export, only one that is surely the whole report will do."""
         found = exports_of(report)
-        if not self._can_export(report):
-            return found
-        return [each for each in found if not _is_older(each, report) and nsys.is_complete(each)]
+        return list(filter(nsys.is_complete, found)) if self._can_export(report) else found
+
+    def _stands_in(self, export: Path, report: Path) -> bool:
+        return not report.exists() or nsys.is_export_of(export, report)
 
     def _can_export(self, report: Path) -> bool:
         return self._has_nsys and report.exists()
 
-    def _needs_converting(self, report: Path) -> bool:
+    def _is_due(self, report: Path) -> bool:
+        """Whether it will have to be converted."""
         with contextlib.suppress(OSError):  # reported when its turn comes
-            return not (
-                is_export(report) or self._exports(report) or cache.has(cache.key_of(report))
+            return needs_converting(report) and not (
+                self._exports(report) or cache.has(self._key(report, report))
             )
         return False
 
-    def _cached(self, source: Path) -> Summary:
-        key = cache.key_of(source)
+    def _key(self, source: Path, report: Path) -> str:
+        joined = (cache.key_of(each) for each in beside(report, self._inputs) if each.exists())
+        return cache.key_of(source, self._step, *joined)
+
+    def _cached(self, source: Path, report: Path) -> Summary:
+        key = self._key(source, report)
         if (summary := cache.load(key)) is None:
-            summary = self._summarise(source)
-            if key == cache.key_of(source):  # it was not being written meanwhile
+            summary = self._summarise(source, report)
+            if key == self._key(source, report):  # it was not being written meanwhile
                 cache.store(key, summary)
         return summary
 
-    def _summarise(self, source: Path) -> Summary:
-        if is_export(source):
-            return nsys.read(source, self._space)
-        with self._conversions.of(source) as converted:
-            if profiler_of(source) == "ncu":
+    def _summarise(self, source: Path, report: Path) -> Summary:
+        if profiler_of(source) == "ncu":
+            with self._conversions.of(source) as converted:
                 return ncu.read(converted)
-            return nsys.read(converted, self._space)
+        with self._events(source) as events:
+            self._metrics.join(beside(report, self._inputs), events)
+            return summarise(events, self._step)
 
+    @contextlib.contextmanager
+    def _events(self, source: Path) -> Iterator[Events]:
+        with contextlib.closing(Spool(self._space)) as spool:
+            events = Events(spool)
+            if profiler_of(source) == "torch":
+                torch.read(source, events)
+            elif needs_converting(source):
+                with self._conversions.of(source) as converted:
+                    nsys.read(converted, events)
+            else:
+                nsys.read(source, events)
+            yield events
 
-def _is_older(export: Path, report: Path) -> bool:
-    return report.exists() and export.stat().st_mtime < report.stat().st_mtime
+    def _events_of_metrics(self, report: Path) -> contextlib.AbstractContextManager[Events]:
+        proven = (export for export in self._exports(report) if self._stands_in(export, report))
+        return self._events(next(proven, report))

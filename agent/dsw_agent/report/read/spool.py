@@ -5,14 +5,13 @@ holds only what one GPU or one process needs.
 """
 
 import tempfile
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsw_agent.report.read.space import Space
-from dsw_agent.report.summary.arrays import Integers, distinct
 
 IN_MEMORY_BYTES = 1 << 22
 
@@ -36,13 +35,12 @@ class Spool:
         piece = {}
         for name, array in columns.items():
             piece[name] = self._size, len(array), array.dtype
-            self._size += self._file.write(array.tobytes())
+            self._size += self._file.write(np.ascontiguousarray(array).data.cast("B"))
         self._pieces.setdefault(key, []).append(piece)
 
-    def pieces(self, keys: Iterable[Hashable], *columns: str) -> Iterator[list[NDArray[Any]]]:
-        for key in keys:
-            for piece in self._pieces.get(key, []):
-                yield [self._read(*piece[name]) for name in columns]
+    def pieces(self, key: Hashable, *columns: str) -> Iterator[list[NDArray[Any]]]:
+        for piece in self._pieces.get(key, []):
+            yield [self._read(*piece[name]) for name in columns]
 
     def in_order(self, key: Hashable, *columns: str) -> Iterator[list[NDArray[Any]]]:
         """The rows sorted by the first column, a part at a time. Exports are almost in order."""
@@ -51,17 +49,20 @@ class Spool:
         waiting: list[NDArray[Any]] = []
         for place, (_, number) in enumerate(firsts, 1):
             table = [self._read(*pieces[number][name]) for name in columns]
-            if waiting:
+            if waiting and len(waiting[0]):
                 table = [np.concatenate(pair) for pair in zip(waiting, table, strict=True)]
-            order = np.argsort(table[0], kind="stable")
-            ready = len(order)
+            if np.any(table[0][1:] < table[0][:-1]):
+                order = np.argsort(table[0], kind="stable")
+                table = [column[order] for column in table]
+            ready = len(table[0])
             if place < len(firsts):  # no later piece has anything before its own first row
-                ready = int(np.searchsorted(table[0][order], firsts[place][0]))
-            waiting = [column[order[ready:]] for column in table]
-            yield [column[order[:ready]] for column in table]
+                ready = int(np.searchsorted(table[0], firsts[place][0]))
+            waiting = [column[ready:] for column in table]
+            if ready:
+                yield [column[:ready] for column in table]
 
-    def load(self, keys: Iterable[Hashable], column: str) -> NDArray[Any]:
-        places = [piece[column] for key in keys for piece in self._pieces.get(key, [])]
+    def load(self, key: Hashable, column: str) -> NDArray[Any]:
+        places = [piece[column] for piece in self._pieces.get(key, [])]
         whole = np.empty(sum(place[1] for place in places), places[0][2] if places else np.int64)
         filled = 0
         for place in places:
@@ -72,13 +73,3 @@ class Spool:
     def _read(self, offset: int, length: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         self._file.seek(offset)
         return np.frombuffer(self._file.read(length * dtype.itemsize), dtype)
-
-
-def groups(keys: Integers) -> Iterator[tuple[int, Integers | slice]]:
-    """Each distinct key, with the rows that have it."""
-    values, places = distinct(keys)
-    if len(values) == 1:
-        yield values[0], slice(None)
-    elif values:
-        order = np.argsort(places.astype(np.min_scalar_type(len(values))), kind="stable")
-        yield from zip(values, np.split(order, np.cumsum(np.bincount(places))[:-1]), strict=True)

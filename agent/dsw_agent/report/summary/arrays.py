@@ -1,27 +1,30 @@
 """Array helpers that the whole summary uses."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Name = TypeVar("Name", bound=Hashable)
 
 ROWS_PER_CHUNK = 1 << 15
 
 
-class Numbering(dict[str, int]):
+class Numbering(dict[Name, int]):
     """Numbers names 0, 1, 2... as they are first asked for, so that arrays can refer to them."""
 
-    def __missing__(self, name: str) -> int:
+    def __missing__(self, name: Name) -> int:
         self[name] = len(self)
         return self[name]
 
-    def of(self, names: Iterable[str]) -> Integers:
+    def of(self, names: Iterable[Name]) -> Integers:
         return np.fromiter(map(self.__getitem__, names), np.int64)
 
-    def of_ids(self, ids: Integers, name_of: Callable[[int], str]) -> Integers:
+    def of_ids(self, ids: Integers, name_of: Callable[[int], Name]) -> Integers:
         """The same for an export's own ids, which mean something else in the next export."""
         values, positions = distinct(ids)
         return self.of(map(name_of, values))[positions]
@@ -86,3 +89,13 @@ def running_total(values: Integers) -> Integers:
 def slices(length: int) -> Iterator[slice]:
     """Parts of a long array, so that the temporary arrays of a calculation stay small."""
     return (slice(first, first + ROWS_PER_CHUNK) for first in range(0, length, ROWS_PER_CHUNK))
+
+
+def groups(keys: Integers) -> Iterator[tuple[int, Integers | slice]]:
+    """Each distinct key, with the rows that have it."""
+    values, places = distinct(keys)
+    if len(values) == 1:
+        yield values[0], slice(None)
+    elif values:
+        order = np.argsort(places.astype(np.min_scalar_type(len(values))), kind="stable")
+        yield from zip(values, np.split(order, np.cumsum(np.bincount(places))[:-1]), strict=True)

@@ -64,7 +64,7 @@ class Traffic(Struct):
         self.sums = {name: sums for name, sums in rows if sums[0]}  # transfers get no row
 
     def merge(self, other: "Traffic") -> None:
-        numbering = Numbering()
+        numbering = Numbering[str]()
         renumbered = numbering.of([*self.names, *other.names])[len(self.names) :]
         self.names = list(numbering)
         self.mixture.merge(other.mixture, renumbered, len(self.names))

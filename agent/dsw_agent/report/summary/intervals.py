@@ -4,6 +4,8 @@ import numpy as np
 
 from dsw_agent.report.summary.arrays import Integers, slices
 
+LONG_AGO = -(1 << 62)
+
 
 class Union:
     def __init__(self, starts: Integers, ends: Integers) -> None:
@@ -47,21 +49,32 @@ class Union:
         )
         return covered
 
-    def uncovered(self, starts: Integers, ends: Integers, since: int, until: int) -> Integers:
-        """How much of each interval lies between `since` and `until`, and outside the union."""
-        result = np.empty_like(starts)
-        for part in slices(len(starts)):
-            opens, closes = np.clip(starts[part], since, until), np.clip(ends[part], since, until)
-            result[part] = closes - opens - (self.until(closes) - self.until(opens))
+    def uncovered(self, starts: Integers, ends: Integers) -> Integers:
+        """How much of each interval lies outside the union."""
+        result = ends - starts
+        for part in slices(len(starts) if len(self.starts) else 0):
+            result[part] -= self.until(ends[part]) - self.until(starts[part])
         return result
 
-    def short_gaps(self, shorter_than: int, since: int, until: int) -> int:
-        """The total length of the short gaps that end between `since` and `until`."""
-        total = 0
-        for part in slices(len(self.starts) - 1):
-            later = self.starts[1:][part]
-            before = self._totals[part.start - 1] if part.start else 0
-            lengths = np.diff(self._totals[:-1][part], prepend=before)
-            gaps = later - self.starts[:-1][part] - lengths
-            total += int(gaps[(gaps < shorter_than) & (later > since) & (later <= until)].sum())
-        return total
+
+def without_overlap(starts: Integers, ends: Integers, reached: int) -> tuple[Integers, Integers]:
+    """Where intervals overlap, the one that began first keeps the time. They are in order.
+
+    `reached` is the latest end of those that came before them.
+    """
+    latest = np.maximum.accumulate(np.concatenate([[reached], ends]))
+    return np.maximum(starts, latest[:-1]), np.maximum(starts, latest[1:])
+
+
+def cut(starts: Integers, ends: Integers, edges: Integers) -> tuple[Integers, ...]:
+    """Cut intervals at the edges. For each piece: its interval, start, end and the edges before."""
+    first = np.searchsorted(edges, starts, side="right")
+    extra = np.maximum(np.searchsorted(edges, ends) - first, 0)
+    if not extra.any():
+        return np.arange(len(starts)), starts, ends, first
+    rows = np.repeat(np.arange(len(starts)), extra + 1)
+    within = np.arange(len(rows)) - (np.cumsum(extra + 1) - extra - 1)[rows]
+    places = first[rows] + within
+    opens = np.where(within > 0, edges[places - 1], starts[rows])
+    closes = np.where(within < extra[rows], edges[places.clip(max=len(edges) - 1)], ends[rows])
+    return rows, opens, closes, places

@@ -1,80 +1,89 @@
-"""What is kept of one segment. It grows with the distinct names and durations, not the events.
+"""What is kept of one segment. It grows with the names, durations and steps, not the events.
 
-Two things in it need a word. The *steady state* is the segment without start-up and warm-up. It is
-cut into a few *blocks*, at the starts of steps where there are any. The differences between blocks
-show how much of a change is noise.
+The time of each GPU is cut into *cells*: one for each step, and a few for the time around them.
+Tables with many names are kept for *blocks*, which are a few cells in a row. The differences
+between blocks show how much of a change is noise.
 """
 
-from typing import NamedTuple
+from enum import IntEnum
 
 import numpy as np
 from msgspec import Struct, field
 
-from dsw_agent.report.model import TITLES
-from dsw_agent.report.summary.arrays import Floats, Integers
+from dsw_agent.report.model import TITLES, Drawing
+from dsw_agent.report.summary.arrays import Integers
 from dsw_agent.report.summary.dram import Traffic
 from dsw_agent.report.summary.tally import Tally
 
-SEPARATOR = "\0"  # between the names in a range's path; no name can hold it
 USES = ("compute", "communication", "copy", "idle")  # of a GPU's time, in order of precedence
+MAX_BLOCKS = 32
 BEFORE, DURING, AFTER = range(3)  # a GPU's activity in the segment
 
 
-def name_of(path: str) -> str:
-    return path.rpartition(SEPARATOR)[2]
+class Role(IntEnum):
+    """Of a cell."""
+
+    OPENING = 0  # start-up, if the job began in this segment
+    STEP = 1
+    NO_LOOP = 2
+    OTHER_LOOP = 3  # such as an evaluation after the training
+    FRINGE = 4  # a step that the recording has cut, or the job's last few launches
 
 
 class Blocks(Struct):
-    """For each name a row, and for each block a column."""
+    """Each column has a row for each name, and a sum for each block."""
 
-    names: list[str]
-    counts: Integers
-    totals: Integers
-    typical: Floats  # of one call: the median for ranges, the mean for kernels; 0 without any
-
-    @classmethod
-    def empty(cls, size: int = 0) -> "Blocks":
-        return cls(
-            [], np.zeros((0, size), np.int64), np.zeros((0, size), np.int64), np.zeros((0, size))
-        )
+    names: list[str] = []
+    columns: dict[str, Integers] = {}
 
 
-class Steady(Struct):
-    edges: Integers = field(default_factory=lambda: np.zeros(1, np.int64))  # of the blocks
-    step: str | None = None  # the path of the range at whose starts the edges lie
-    ranges: Blocks = field(default_factory=Blocks.empty)  # by path
-    kernels: Blocks = field(default_factory=Blocks.empty)
+class Timeline(Struct, kw_only=True):
+    """One GPU, or one process if the segment has no GPU work."""
+
+    gpu: int | None
+    pid: int  # the process that gave it the most work
+    step: str | None = None  # the name, if there are steps
+    source: str = ""  # of the steps: "ranges", "kernels" or "metrics"
+    launches_per_step: float = 0
+    only_layers: bool = False  # what repeats is less than a step
+
+    edges: Integers  # of the cells
+    roles: Integers
+    numbers: Integers  # those that the job gave its steps, or -1
+    warm_up: int = 0  # the cells that the job itself calls warm-up
+    time: dict[str, Integers] = {}  # by label: see `timeline.labels`
+    waiting: Integers | None = None  # of the CPU for the GPU; None without CUDA calls
+    grew: dict[int, str] = {}  # for the slowest steps, the path of the range that grew
+    drawings: dict[int, Drawing] = {}  # of a typical step and the slowest
+
+    blocks: Integers  # the first cell of each
+    # By path: "count", "total", "waiting", and "medians", the median times the count.
+    ranges: Blocks = field(default_factory=Blocks)
+    # By label and name: "count", "total", "size", and "owned", the time that has this label.
+    work: Blocks = field(default_factory=Blocks)
+    places: Blocks = field(default_factory=Blocks)  # by label and path: "total"
+    idle_calls: Blocks = field(default_factory=Blocks)  # by name: "total"
 
 
-class Repeats(NamedTuple):
-    """How closely the calls of one range follow each other within their processes."""
+class Device(Struct):
+    """0 is unknown."""
 
-    repeats: int  # calls after the first
-    filled_ns: int
-    span_ns: int  # from the first start to the last end
-
-
-class Ranges(Struct):
-    paths: list[str] = []  # the rows of the arrays here and in `Gpu`
-    durations: dict[int, Tally] = {}  # by process, then by path
-    repeats: Integers = field(default_factory=lambda: np.zeros((0, 3), np.int64))  # as `Repeats`
+    name: str = ""
+    peak_bytes_per_second: int = 0
+    multiprocessors: int = 0
+    compute_major: int = 0
 
 
 class Gpu(Struct):
-    name: str
-    peak_bytes_per_second: int
+    device: Device
     parts_ns: Integers  # the lengths of BEFORE, DURING and AFTER
-    busy_ns: Integers  # by use, without idle
-    blocks_ns: Integers  # by use and block
+    busy_ns: Integers = field(default_factory=lambda: np.zeros(3, np.int64))  # by use
     # By metric: for each of the three parts, the sum of value * time, and the time with samples.
     metrics: dict[str, Integers] = {}
     traffic: Traffic | None = None
     pid: int | None = None  # of the process that gave it the most work
-    # These two are of the steady state.
-    short_gaps_ns: int = 0
-    idle_in_calls: dict[str, int] = {}
-    # By path: "kernel_ns", "launches", "idle_before", "idle_during", "idle_after", "idle_steady",
-    # "launches_steady", "sampled_ns", and the sum of value * time of each metric.
+    # By path: "kernel_ns", "launches", "idle_before", "idle_during", "idle_after", "sampled_ns",
+    # and the sum of value * time of each metric.
     ranges: dict[str, Integers] = {}
 
 
@@ -82,16 +91,23 @@ class Summary(Struct):
     started: float | None = None
     seconds: float | None = None
     origin_ns: int = 0  # the timestamp of the segment's start
+    host: str | None = None
+    rank: int | None = None
+    session: str | None = None  # the same in all segments of one job
     pids: list[int] = []
+    began_mid_job: bool = False
+    ended_mid_job: bool = False
     warnings: list[str] = []
     unflushed: list[str] = []  # warnings that say nothing if the job continued
-    busy_at_end: bool = False  # a GPU was, so the job did continue
     kernels_lost: bool = False  # the job launched some, but the export has none
+    has_metrics: bool = False
+    ranges_lost: bool = False  # the job used NVTX in a way that this nsys could not record
     tallies: dict[str, Tally] = field(default_factory=lambda: {name: Tally() for name in TITLES})
     bytes_moved: dict[str, int] = {}
     cut_ranges: dict[str, int] = {}
-    ranges: Ranges = field(default_factory=Ranges)
+    paths: list[str] = []  # of the ranges: the rows of `Gpu.ranges`
+    range_durations: Tally = field(default_factory=Tally)  # by path
     gpus: dict[int, Gpu] = {}
-    steady: Steady = field(default_factory=Steady)
+    timelines: list[Timeline] = []
     # For ncu, by kernel and column: the sum of value * duration, and the sum of those durations.
     counters: dict[str, dict[str, tuple[float, int]]] = {}

@@ -20,7 +20,7 @@ class Tally:
     """
 
     def __init__(self) -> None:
-        self.names = Numbering()
+        self.names = Numbering[str]()
         self._columns: tuple[list[Integers], ...] = ([], [], [])  # names, durations, counts
         self._rows = 0
         self._condensed_rows = 0
@@ -98,16 +98,6 @@ class Tally:
         rows = zip(numbers[first].tolist(), *(column.tolist() for column in columns), strict=True)
         timings = [Timing(names[number], *values) for number, *values in rows]
         return sorted(timings, key=lambda row: (-row.total_ns, row.name))
-
-    def quantile(self, name: str, share: float) -> float:
-        """Interpolated between the two nearest durations, as numpy's is."""
-        _, numbers, durations, counts = self.stored()
-        chosen = numbers == self.names[name]
-        seen = np.cumsum(counts[chosen], dtype=np.int64)
-        rank = share * (seen[-1] - 1)
-        places = np.searchsorted(seen, [np.floor(rank), np.ceil(rank)], side="right")
-        lower, upper = durations[chosen][places]
-        return round(float(lower + (upper - lower) * (rank % 1)), 1)
 
     def _condense(self) -> None:
         """Sort by name and duration, and sum the counts of equal pairs."""

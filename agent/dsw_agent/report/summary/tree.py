@@ -1,29 +1,21 @@
-"""Puts the NVTX ranges of one segment into a tree, and finds the launches in each range."""
+"""Puts the ranges of one segment into a tree, and finds the launches in each range."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from dsw_agent.report.range_names import SEPARATOR
 from dsw_agent.report.summary.arrays import (
     Integers,
     Numbering,
-    distinct,
+    groups,
     order_by,
     running_total,
     sums_by,
 )
-from dsw_agent.report.summary.segment import SEPARATOR, Ranges
-from dsw_agent.report.summary.tally import Tally
 
 MAX_DEPTH = 64  # deeper ranges come from pushes without a pop, and are left out of the tree
-_NUMBER = re.compile(r"(?<![^\W_])\d+(?![^\W_])")
-
-
-def fold(name: str) -> str:
-    """`step 559` and `iter_7` become `step #` and `iter_#`, but `conv1` and `fp16` stay."""
-    return _NUMBER.sub("#", name)
 
 
 class Calls(NamedTuple):
@@ -32,24 +24,38 @@ class Calls(NamedTuple):
     starts: Integers
     ends: Integers
     paths: Integers
+    numbers: Integers  # the 7 of `step 7`, or -1
+
+
+class Innermost(NamedTuple):
+    """From each bound to the next: the path of the innermost open range, or -1."""
+
+    bounds: Integers
+    paths: Integers  # one more than the bounds, for the time before the first
+
+    def at(self, moments: Integers) -> Integers:
+        return self.paths[np.searchsorted(self.bounds, moments, side="right")]
 
 
 class Tree:
     def __init__(self, names: list[str]) -> None:
         self._names = names
-        self.paths = Numbering()
+        self.paths = Numbering[str]()
         self.threads: dict[int, dict[int, Calls]] = {}  # by process, then by thread
         self.too_deep = 0
+        self._innermost: dict[tuple[int, int], Innermost] = {}
 
-    def add(
-        self, pid: int, tid: int, starts: Integers, ends: Integers, names: Integers, free: Integers
-    ) -> None:
-        """Add a thread, a process's main thread first. `free` marks start/end ranges."""
+    def add(self, pid: int, tid: int, table: Integers) -> None:
+        """Add a thread, a process's main thread first.
+
+        The table's rows are starts, ends, names, numbers, and whether each is a start/end range.
+        """
+        starts, ends = table[:2]
         order = np.argsort(starts, kind="stable")
         if np.any(np.diff(starts[order]) == 0):  # of two that start together, the longer is outside
             order = np.lexsort((-ends, starts))
-        starts, ends, names, free = starts[order], ends[order], names[order], free[order]
-        del order
+        starts, ends, names, numbers, free = table[:, order]
+        del order, table
         parents = _enclosing(ends, ends, np.arange(-1, len(ends) - 1))
         # Start/end ranges of one name, such as a server's requests, contain each other by chance.
         rows = np.flatnonzero(free)
@@ -70,7 +76,7 @@ class Tree:
             outer = paths[parents[rows]]
         placed = paths >= 0
         self.too_deep += int(np.count_nonzero(~placed))
-        threads[tid] = Calls(starts[placed], ends[placed], paths[placed])
+        threads[tid] = Calls(starts[placed], ends[placed], paths[placed], numbers[placed])
 
     def _extend(self, outer: Integers, names: Integers) -> Integers:
         prefixes = ["", *(path + SEPARATOR for path in self.paths)]
@@ -81,38 +87,25 @@ class Tree:
 
         return self.paths.of_ids((outer + 1) * len(self._names) + names, path)
 
-    def calls(self) -> Iterator[Calls]:
-        return (calls for threads in self.threads.values() for calls in threads.values())
+    def calls(self, pid: int) -> Iterator[Calls]:
+        return iter(self.threads.get(pid, {}).values())
 
-    def calls_of(self, paths: list[int], pid: int | None = None) -> tuple[Integers, Integers]:
-        """The starts and ends of some paths, in one process or in all, in order of their start."""
-        parts = [np.empty((2, 0), np.int64)]
-        for calls in self.calls() if pid is None else self.threads[pid].values():
-            chosen = np.isin(calls.paths, paths)
-            parts.append(np.stack([calls.starts[chosen], calls.ends[chosen]]))
-        starts, ends = np.concatenate(parts, axis=1)
-        order = np.argsort(starts, kind="stable")
-        return starts[order], ends[order]
+    def innermost(self, pid: int, tid: int) -> Innermost:
+        if (pid, tid) not in self._innermost:
+            calls = self.threads.get(pid, {}).get(tid)
+            bounds = np.sort(np.concatenate(calls[:2] if calls else [np.empty(0, np.int64)]))
+            paths = np.concatenate([[-1], _around(calls, bounds, bounds + 1)])
+            self._innermost[pid, tid] = Innermost(bounds, paths)
+        return self._innermost[pid, tid]
 
-    def summary(self) -> Ranges:
-        paths = list(self.paths)
-        ranges = Ranges(paths, repeats=np.zeros((len(paths), 3), np.int64))
-        for pid, threads in self.threads.items():
-            starts, ends, numbers = map(np.concatenate, zip(*threads.values(), strict=True))
-            present, places = distinct(numbers)
-            tally = ranges.durations[pid] = Tally()
-            tally.names.of(paths[number] for number in present)
-            tally.add(places, ends - starts)
-
-            first, last = np.full(len(present), starts.max()), np.full(len(present), ends.min())
-            np.minimum.at(first, places, starts)
-            np.maximum.at(last, places, ends)
-            repeats = np.bincount(places) - 1
-            table = np.column_stack(
-                [repeats, sums_by(places, ends - starts, len(present)), last - first]
-            )
-            ranges.repeats[present] += table * (repeats > 0)[:, None]
-        return ranges
+    def places(self, pid: int, tids: Integers, moments: Integers) -> Integers:
+        """The innermost range on each launch's own thread, or else on the main thread."""
+        paths = self.innermost(pid, pid).at(moments)
+        for tid, rows in groups(tids):
+            if tid != pid and tid in self.threads.get(pid, {}):
+                own = self.innermost(pid, tid).at(moments[rows])
+                paths[rows] = np.where(own >= 0, own, paths[rows])
+        return paths
 
     def launched_in(
         self, pid: int, times: Integers, tids: Integers, values: dict[str, Integers]

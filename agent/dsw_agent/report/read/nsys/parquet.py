@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from dsw_agent.report.inputs import Unreadable
-from dsw_agent.report.read.export import Column, Export, Filter, decoded
+from dsw_agent.report.read.nsys.export import Column, Export, Filter, decoded
 from dsw_agent.report.summary import arrays
 from dsw_agent.report.summary.arrays import Integers
 

@@ -12,7 +12,7 @@ Filter = tuple[str, Collection[int]]  # a column, and the values that it may hav
 class Column(NamedTuple):
     name: str
     default: int | None = None  # for a null or an absent column; without one, those are errors
-    texts: Numbering | None = None  # turns a column of text into numbers, and null into ""
+    texts: Numbering[str] | None = None  # turns a column of text into numbers, and null into ""
 
 
 class Export(ABC):

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from dsw_agent.report.inputs import Unreadable
 from dsw_agent.report.model import METRICS
-from dsw_agent.report.read.export import Column, Export
-from dsw_agent.report.read.spool import Spool, groups
-from dsw_agent.report.summary.arrays import Integers
+from dsw_agent.report.read.nsys.export import Column, Export
+from dsw_agent.report.read.spool import Spool
+from dsw_agent.report.summary.arrays import Integers, groups
 from dsw_agent.report.summary.samples import Samples
 
 _DRAM = "(?:DRAM|VRAM|GPU Memory) {} (?:Throughput|Bandwidth)"
-_NAMES = ("SMs? Active", "Tensor Active", _DRAM.format("Read"), _DRAM.format("Write"))
+_TENSOR = "Tensor Active(?: / FP16 Active)?|SM Tensor Pipe Active"
+_NAMES = ("SMs? Active", f"(?:{_TENSOR})", _DRAM.format("Read"), _DRAM.format("Write"))
 # The same names with another unit in brackets are not percentages, and must not match.
 _PATTERNS = {
     metric: re.compile(rf"{name}(?: \[Throughput %\])?", re.IGNORECASE)
@@ -45,7 +46,7 @@ class Metrics:
     def load(self, gpu: int) -> Samples | None:
         if (type_id := self._types.get(gpu)) is None:
             return None
-        key = [("samples", type_id)]
+        key = "samples", type_id
         times = self._spool.load(key, "time")
         if not len(times):
             return None
