@@ -31,7 +31,7 @@ def test_every_command_has_help(command):
         ("status", 1, "dsw-agent serve --detach"),
         ("cancel seven", 2, "'seven' is not an id"),
         ("gaps --json --csv", 2, "not allowed with"),
-        ("gaps --since yesterday", 2, "--since: 'yesterday' is not a duration"),
+        ("gaps --since lately", 2, "--since: 'lately' is not a time"),
     ],
     ids=lambda value: str(value)[:30],
 )

@@ -43,10 +43,14 @@ class Request(NamedTuple):
     gpus: Sequence[str] | None = None
 
 
-class Hold(TypedDict):
+class _Hold(TypedDict):
     seconds: float  # until it ends
     user: str
     reason: str
+
+
+class Hold(_Hold, total=False):
+    starts_in: float  # only while it is planned
 
 
 class Queued(NamedTuple):
@@ -121,7 +125,8 @@ class CancelOp(TypedDict, total=False):
 
 class HoldOp(TypedDict, total=False):
     op: Literal["hold"]
-    seconds: float  # 0 ends the hold
+    seconds: float  # 0 ends the hold, and any planned one
+    starts_in: float  # plans it; `seconds` then counts from its start
     reason: str
     now: bool
     user: str | None
@@ -151,7 +156,13 @@ class Cancelled(TypedDict):
     lingered: bool
 
 
-class Held(TypedDict):
+class _Planned(TypedDict, total=False):
+    planned_hold: Hold
+
+
+class Held(_Planned):
+    """With `starts_in`, `hold` and `previous` are plans. Else any plan is `planned_hold`."""
+
     event: Literal["held"]
     hold: Hold | None
     previous: Hold | None  # the hold that this one replaced or ended
@@ -196,7 +207,7 @@ class Lingering(Slot):
     seconds: float
 
 
-class Monitor(TypedDict):
+class Monitor(_Planned):
     state: str
     cooldown: float
     window: float | None
@@ -327,8 +338,8 @@ def user_state_dir() -> str:
     return os.path.join(base, "dsw-agent")
 
 
-def user_socket() -> str:
-    """Where an ordinary user's own daemon listens. Containers often have no runtime folder."""
+def user_sockets() -> list[str]:
+    """A user's own daemon listens at the first. One from a startup script has no runtime folder."""
     runtime = os.environ.get("XDG_RUNTIME_DIR")
-    folder = os.path.join(runtime, "dsw-agent") if runtime else user_state_dir()
-    return os.path.join(folder, "agent.sock")
+    folders = [os.path.join(runtime, "dsw-agent")] if runtime else []
+    return [os.path.join(folder, "agent.sock") for folder in (*folders, user_state_dir())]

@@ -48,6 +48,52 @@ def test_a_request_that_gives_up_in_a_hold_is_told_of_it():
     assert bench.last_message.endswith("because of a hold by root (uid 0): 'benchmark'.")
 
 
+def test_before_a_planned_hold_what_fits_passes_what_does_not_and_the_pause_is_cut():
+    bench = Bench()
+    bench.send(events.HoldPlanned(300, 1000, OWNER))
+    bench.restart(at=100)
+    long = bench.ask(time=180)  # 200 s are left, less a margin and a call
+    (estimate,) = bench.estimates()
+    assert (estimate.reason, estimate.eta_seconds, estimate.fits_seconds) == ("hold", 1200, 179)
+    short, segment = bench.ask(time=179, gpus=("0",)), bench.ask(yields=True, gpus=("1",))
+    assert bench.grants == {short: (100, 279), segment: (100, 280)}
+    bench.leave(short, at=279)
+    bench.leave(segment, at=281)
+    bench.until(1301)
+    assert bench.calls[:3] == [(100, "pause", 190), (281, "resume", 0), (1300, "pause", 600)]
+    assert bench.grants[long] == (1300, 1480)
+
+
+@pytest.mark.parametrize(("need", "stop_at"), [("pause", 280), ("no_pause", 290)])
+def test_a_slot_from_before_the_plan_is_stopped_in_time(need, stop_at):
+    bench = Bench(need=need)
+    holder = bench.ask(linger=500)
+    bench.send(events.HoldPlanned(300, 1000, OWNER))
+    bench.leave(holder, at=stop_at + 1)
+    bench.until(400)
+    assert bench.stops == {holder: (stop_at, "hold")}
+    assert bench.times("resume") == [290] * (need == "pause")
+
+
+def test_a_request_that_the_cooldown_makes_too_late_is_told_of_the_planned_hold():
+    bench = Bench()
+    bench.leave(bench.ask(), at=1)
+    bench.send(events.HoldPlanned(99, 1000, OWNER))
+    bench.ask(time=30, wait=200)
+    assert [(e.reason, e.eta_seconds) for e in bench.estimates()] == [("hold", 1099)]
+
+
+@pytest.mark.parametrize(("first", "free_at"), [(50, 50), (150, 200), (500, 500)])
+def test_a_plan_replaces_a_plan_and_never_shortens_a_hold(first, free_at):
+    bench = Bench(need="no_pause")
+    bench.send(events.Held(first, OWNER))
+    bench.send(events.HoldPlanned(10, 9000, OWNER))
+    bench.send(events.HoldPlanned(100, 100, OWNER))
+    waiting = bench.ask(time=5)
+    bench.until(1000)
+    assert bench.grants[waiting][0] == free_at
+
+
 @pytest.mark.parametrize("cancelled", [1, 2])
 def test_a_lingering_window_is_cancelled_by_who_lingers_or_by_its_last_slot(cancelled):
     bench = Bench()

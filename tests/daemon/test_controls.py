@@ -1,14 +1,12 @@
 """The owner's commands, against a real daemon: hold, cancel and reload."""
 
-import argparse
 import datetime
 import hashlib
+import re
 import signal
-import time
 
 import pytest
 
-from dsw_agent.cli.hold import seconds_until
 from support.tools import cli, until
 
 
@@ -46,25 +44,82 @@ def test_a_hold_lets_another_slot_finish_unless_it_says_now(agent):
     assert holder.expect("stop")["reason"] == "hold"
 
 
-@pytest.mark.parametrize("ahead", [datetime.timedelta(hours=hours) for hours in (1, 23)])
-@pytest.mark.parametrize("form", ["%H:%M:%S", "%-H:%M", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S"])
-def test_until_means_the_next_such_local_time(ahead, form):
-    end = datetime.datetime.now() + ahead
-    expected = end.timestamp() - time.time()
-    assert seconds_until(end.strftime(form)) == pytest.approx(expected, abs=120)
+def test_a_planned_hold_outlasts_a_restart_and_lets_only_what_fits_go_first(make_agent):
+    agent = make_agent(max_pause=600).start()
+    start = datetime.datetime.now() + datetime.timedelta(seconds=300)
+    said = cli("hold", "--from", f"{start:%H:%M:%S}", "--for", "1h", "--reason", "release").stderr
+    assert "no slot will be granted from" in said and "(1h)" in said
+    agent.kill()
+    agent.start()
+    assert agent.metric("planned_hold_starts_in_seconds") == pytest.approx(270, abs=30)
+    assert agent.metric("planned_hold_duration_seconds") == 3600
+    assert agent.metric("hold_remaining_seconds") == 0
+
+    long = agent.spawn("run", "--time", "400s", "--", "true")
+    assert "has planned a hold of 1h from" in long.stderr.readline()
+    assert "does not fit before a planned hold" in long.stderr.readline()
+    assert "would fit now, without waiting for the hold" in long.stderr.readline()
+    assert agent.metric("queue_oldest_wait_seconds") == 0  # so no alert calls the queue stuck
+    assert re.search(r'(?s)Planned .*"release".*wait for its end: 1', cli("status").stdout)
+    agent.hold(time=30).close()
+    (pause,) = agent.amperf.pauses
+    assert pause["started"] + pause["seconds"] < start.timestamp()
+
+    assert "is still planned" in cli("hold", "--for", "1m").stderr
+    assert cli("hold", "--end").stderr.count("ended the hold") == 2
+    assert long.wait(60) == 0
+
+
+def test_a_slot_from_before_the_plan_is_stopped_in_time_and_the_hold_begins(make_agent):
+    agent = make_agent(max_pause=600).start()
+    holder = agent.hold()
+    assert agent.ask("hold", seconds=60, starts_in=500)["holders"][0]["seconds"] <= 488
+    answer = agent.ask("hold", seconds=3600, starts_in=3, reason="soon")
+    assert answer["previous"]["starts_in"] > 400
+    assert holder.expect("stop")["hold"]["reason"] == "soon"
+    holder.close()
+    monitor = until(lambda: (now := agent.status()["monitor"])["hold"] and now)
+    assert "planned_hold" not in monitor and monitor["hold"]["reason"] == "soon"
+
+
+@pytest.mark.parametrize(("until_", "length"), [("06:00", "8h"), ("22:00", "1d")])
+def test_until_counts_from_the_start_of_a_planned_hold(agent, monkeypatch, until_, length):
+    monkeypatch.setenv("TZ", "UTC")
+    assert f"({length})" in cli("hold", "--from", "22:00", "--until", until_).stderr
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("flags", "words"),
     [
-        *((text, "is not a time") for text in ("25:00", "8h", "", "6", "2030-02-30 06:00")),
-        ("2020-01-01T06:00Z", "has passed"),
-        ("9999-01-01", "100 years"),
+        (["--until", "8h"], "--until: '8h' is not a time"),
+        (["--from", "", "--for", "1h"], "--from: '' is not a time"),
+        (["--until", "2020-01-01T06:00Z"], "has passed"),
+        (["--from", "2099-01-02", "--until", "2099-01-01"], "has passed by 2099-01-02"),
+        (["--until", "9999-01-01"], "100 years"),
+        (["--from", "02:00", "--end"], "not with --end"),
+        (["--from", "02:00", "--for", "1h", "--now"], "needs no --now"),
     ],
 )
-def test_until_refuses_what_is_not_a_coming_time(text, words):
-    with pytest.raises(argparse.ArgumentTypeError, match=words):
-        seconds_until(text)
+def test_a_hold_that_makes_no_sense_is_refused(flags, words):
+    refused = cli("hold", *flags)
+    assert refused.returncode == 2 and words in refused.stderr
+
+
+def test_cancelling_a_user_ends_all_that_is_theirs_and_grants_them_nothing_more(make_agent):
+    agent = make_agent(max_pause=600).start()
+    agent.hold(linger=500, user="bob").send("release").expect("released")
+    holder, waiters = agent.hold(user="bob"), []
+    for user in ("bob", "bob", "bobby"):
+        waiters.append(agent.acquire(time=5, user=user))
+        waiters[-1].expect("queued")
+    typo = cli("cancel", "--user", "bop")
+    assert typo.returncode == 1 and "bob, bobby" in typo.stderr
+    assert cli("cancel", "--user", "bob", "--reason", "on leave").returncode == 0
+    assert holder.expect("stop")["why"] == "on leave"
+    assert [waiter.expect("error")["code"] for waiter in waiters[:2]] == ["cancelled"] * 2
+    assert agent.status()["lingering"] is None
+    holder.close()
+    waiters[2].expect("granted")
 
 
 def test_the_cancelled_hear_who_and_why_and_a_lingering_window_can_be_cancelled(make_agent):

@@ -29,11 +29,13 @@ def test_every_answer_has_exactly_the_fields_of_its_type(make_agent, tmp_path):
     agent.acquire().expect("queued")
     status = agent.ask("status", calls=True)
     assert all(status[key] for key in ("holders", "queue", "lingering", "gpus", "calls"))
+    planned = agent.ask("hold", seconds=60, starts_in=3600)
     held = agent.ask("hold", seconds=60)
     status_in_hold = agent.status()
     assert status_in_hold["monitor"]["hold"] and not status_in_hold["lingering"]
     for answer, kind in [
         (released, protocol.Released),
+        (planned, protocol.Held),
         (held, protocol.Held),
         (status, protocol.Status),
         (status_in_hold, protocol.Status),

@@ -247,7 +247,8 @@ def test_an_ordinary_user_gets_a_daemon_of_their_own_and_a_line_that_root_can_ru
 
     box.sh(line)
     assert box.sh(f"stat -c %U /proc/{daemons(box)[0]}") == f"{USER}\n"
-    assert status(box, user=True)["holders"] == []
+    login = {"XDG_RUNTIME_DIR": "/run/home"}  # which the startup script did not have
+    assert status(box, user=True, env=login)["holders"] == []
     assert not box.path(CONFIG).exists()
     assert "only root's daemon" in box.cli("install", "--group", GROUP, user=True).stderr
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import datetime
 import io
 import json
 import os
@@ -88,3 +89,19 @@ def test_time_that_was_pruned_is_not_counted_as_monitored_under_a_longer_retenti
     agent.start()
     assert json.loads(cli("gaps", "--json").stdout)["since"] == gap["ended"]
     assert "older records are deleted" in cli("gaps").stdout
+
+
+def test_since_takes_a_date_or_a_time(agent):
+    agent.hold().send("release").expect("released")
+    (gap,) = agent.settled()
+    after = datetime.datetime.now()
+    assert after.timestamp() > gap["ended"]
+
+    def count(since):
+        return len(json.loads(cli("gaps", "--json", "--since", since).stdout)["gaps"])
+
+    eve = after - datetime.timedelta(1)
+    assert [count(since) for since in ("yesterday", f"{eve:%Y%m%d}", "2h ago")] == [1, 1, 1]
+    assert count(f"{after:%H:%M:%S.%f}") == 0
+    refused = cli("gaps", "--since", "tomorrow")
+    assert refused.returncode == 2 and "in the future" in refused.stderr

@@ -176,6 +176,16 @@ class Daemon:
         self._checker.slots.hold_set(*hold)
         self._step(events.Held(*hold))
 
+    def plan_hold(self):
+        self._in_life(self.life, self._plan_hold)
+
+    def _plan_hold(self):
+        random = self._world.random
+        starts_in = random.choice((15, 100, 700, 700, 3000)) * random.random()
+        plan = starts_in, random.choice((1, 300, 1000)) * random.random(), self._order()
+        self._checker.slots.hold_planned(*plan)
+        self._step(events.HoldPlanned(*plan))
+
     def _order(self):
         return Order("root", 0, f"reason {next(self._world.serials)}")
 

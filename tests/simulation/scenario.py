@@ -46,6 +46,7 @@ class Scenario:
     disk_faults: float
     vanishings: float
     holds: float
+    plans: float  # of a hold
     reloads: float
 
     @property
@@ -96,5 +97,6 @@ def draw(random):
         disk_faults=pick(0, 0, 1),
         vanishings=pick(0, 0, 0, 0.3),
         holds=pick(0, 0, 0.2, 1),
+        plans=pick(0, 0, 0.5, 2),
         reloads=pick(0, 0, 0.5, 2),
     )

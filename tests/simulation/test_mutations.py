@@ -9,15 +9,19 @@ from simulation.world import World
 
 # Few worlds show these faults. Starting at one that does only saves time.
 FIRST_SEEDS = {
-    "gives a holder no time to reclaim": 24,
+    "ends a gap on a resume that failed": 16,
     "ends someone else's pause": 24,
     "lets a counter fall": 24,
-    "keeps a request that no longer fits after a reload": 24,
+    "lets a request that misses a planned hold block the rest": 24,
+    "resumes under the others when one holder is lost": 25,
     "tells one holder only that someone has resumed": 30,
-    "gives a holder the evict_after of a new config": 42,
-    "does not name a second overrun": 215,
-    "restarts the window's clock at a retry": 219,
-    "does not wake when a waiting request no longer fits": 305,
+    "does not wake when a waiting request no longer fits": 42,
+    "ignores a cooldown refusal": 51,
+    "gives a holder the evict_after of a new config": 57,
+    "gives a holder no time to reclaim": 59,
+    "retries a pause into a planned hold": 181,
+    "resumes before the dead daemon's pause has landed": 248,
+    "does not name a second overrun": 3542,
 }
 
 

@@ -63,6 +63,7 @@ class World:
             (scenario.disk_faults, self._disk_fails),
             (scenario.vanishings, self._amperfd_vanishes),
             (scenario.holds, daemon.hold),
+            (scenario.plans, daemon.plan_hold),
             (scenario.reloads, daemon.reload),
         ):
             if per_hour:
@@ -103,6 +104,7 @@ class World:
             (scenario.freezes, daemon.freeze),
             (scenario.disk_faults, self._disk_fails),
             (scenario.holds, daemon.hold),
+            (scenario.plans, daemon.plan_hold),
             (scenario.reloads, daemon.reload),
         ):
             if self.chance(per_hour / 10):

@@ -79,6 +79,15 @@ def test_format_2_keeps_its_holders_gpus_utilisation_and_hold(make_agent):
     assert agent.metric("slots_total", outcome="completed") == 1
 
 
+def test_format_3_keeps_its_planned_hold_and_how_far_it_was_pruned(make_agent):
+    agent = make_agent(retention="36500d")
+    restore(3, agent.state_dir)
+    assert agent.start().status()["monitor"]["planned_hold"]["reason"] == "release"
+    answer = agent.ask("gaps", since=ALL_TIME)
+    assert [gap["slots"][0]["user"] for gap in answer["gaps"]] == ["serving"]
+    assert 0 < answer["pruned_until"] < answer["gaps"][0]["started"]
+
+
 @pytest.mark.parametrize("kept", [0, 1])
 def test_what_format_2_has_pruned_is_outside_the_record(make_agent, kept):
     agent = make_agent(retention="36500d", margin=20, evict_after=60, max_pause=600)
@@ -114,7 +123,7 @@ def damaged_copies(data, count=None):
         yield offset, data[:offset] + bytes([wrong]) + data[offset + 1 :]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_one_damaged_byte_never_stops_the_daemon(tmp_path, version):
     data = restore(version, tmp_path).read_bytes()
     for offset, damaged in damaged_copies(data, 60):

@@ -4,6 +4,7 @@
 daemon drives it in real time, `forecast` runs a copy forward, and the tests simulate years of it.
 
     state, events, effects   the vocabulary
+    planned                  what fits before a planned hold
     turns                    whose turn it is: what fits a window, and who shares a GPU
     queue                    a request, from its arrival until it is granted or dismissed
     slots                    a slot, from its grant until it ends

@@ -2,7 +2,7 @@
 
 import math
 
-from dsw_agent.broker import gaps, queue, slots, turns, windows
+from dsw_agent.broker import gaps, planned, queue, slots, turns, windows
 from dsw_agent.broker.effects import Effects, Log
 from dsw_agent.broker.events import Answered
 from dsw_agent.broker.state import MAX_TRIES, Call, State, Window
@@ -131,6 +131,9 @@ def _status_after_failed_pause(state: State, window: Window, now: float) -> Effe
     elif now >= turns.usable_until(state.rules, window):
         yield from _undo(state, window, "a pause that failed may have taken effect and expired")
     elif state.reading == "unknown" and windows.pause_is_due(state, now):
+        if now + window.seconds > planned.clear_by(state):
+            state.window = None  # the next one is shorter
+            return
         # The window's clock runs on from the first try, since that one may have paused.
         window.retried = True
         yield from windows.ask_to_pause(state, window, now, "the last try failed")

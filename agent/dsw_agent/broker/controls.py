@@ -2,7 +2,7 @@
 
 from dsw_agent.broker import queue, slots
 from dsw_agent.broker.effects import Effects, Log
-from dsw_agent.broker.state import Hold, Order, Request, Rules, State
+from dsw_agent.broker.state import Hold, Order, PlannedHold, Request, Rules, State
 from dsw_agent.units import format_duration
 
 
@@ -11,7 +11,9 @@ def hold(state: State, seconds: float, order: Order, stops_all: bool, now: float
     if not seconds:
         if state.hold:
             yield Log(f"Granting slots again: the hold was ended {order}.")
-        state.hold = None
+        if state.planned_hold:
+            yield Log(f"Dropped the planned hold: it was ended {order}.")
+        state.hold = state.planned_hold = None
         return
     state.hold = Hold(now + seconds, order)
     yield Log(f"Granting no slots for {format_duration(seconds)}: there is a hold {order}.")
@@ -20,7 +22,22 @@ def hold(state: State, seconds: float, order: Order, stops_all: bool, now: float
             yield from slots.stop(holder, "hold", now, "a hold has begun", order)
 
 
-def end_hold_if_due(state: State, now: float) -> Effects:
+def plan_hold(state: State, starts_at: float, seconds: float, order: Order, now: float) -> Effects:
+    """A plan replaces the plan before it, and leaves a hold that has begun."""
+    state.planned_hold = PlannedHold(starts_at, Hold(starts_at + seconds, order))
+    length, wait = format_duration(seconds), format_duration(starts_at - now)
+    yield Log(f"Granting only slots that end within {wait}: a hold of {length} is planned {order}.")
+
+
+def begin_or_end_hold(state: State, now: float) -> Effects:
+    if (plan := state.planned_hold) and now >= plan.starts_at:
+        state.planned_hold = None
+        if plan.hold.until > max(now, state.hold.until if state.hold else 0):
+            state.hold = plan.hold
+            yield Log(f"Granting no slots: the hold that was planned {plan.hold.order} has begun.")
+        if now < plan.hold.until:  # a holder is untold only if the daemon was down or late
+            for holder in state.holders.values():
+                yield from slots.stop(holder, "hold", now, "a hold has begun", plan.hold.order)
     if state.hold and now >= state.hold.until:
         state.hold = None
         yield Log("Granting slots again: the hold is over.")

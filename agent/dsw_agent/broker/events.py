@@ -45,9 +45,16 @@ class Cancelled:
 
 @dataclass(frozen=True)
 class Held:
-    seconds: float  # 0 ends the hold
+    seconds: float  # 0 ends the hold, and any planned one
     order: Order
     stops_all: bool = False
+
+
+@dataclass(frozen=True)
+class HoldPlanned:
+    starts_in_seconds: float
+    seconds: float
+    order: Order
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,7 @@ Event = (
     | Reclaimed
     | Cancelled
     | Held
+    | HoldPlanned
     | Reloaded
     | Answered
     | PollDue

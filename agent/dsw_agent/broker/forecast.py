@@ -10,7 +10,7 @@ import itertools
 from collections import OrderedDict
 from collections.abc import Collection, Iterator
 
-from dsw_agent.broker import events, gaps, machine, turns, windows
+from dsw_agent.broker import events, gaps, machine, planned, turns, windows
 from dsw_agent.broker.effects import Grant
 from dsw_agent.broker.state import Reading, Request, State
 
@@ -30,24 +30,43 @@ class Estimate:
 
 
 def forecast(state: State, now: float, gpus: Collection[str] = ()) -> list[Estimate]:
-    reason = _reason(state, now)
+    reason, first = _reason(state, now), turns.first_in_line(state, now)
     granted_at, fits = _run_forward(state, now)
-    if reason == "budget" and state.first_in_line and now >= state.cooldown_until:
-        fits[state.first_in_line.id] = (
-            gaps.affordable_pause_seconds(state, now) - state.rules.margin_seconds
-        )
+    if reason == "budget" and first and now >= state.cooldown_until:
+        fits[first.id] = gaps.affordable_pause_seconds(state, now) - state.rules.margin_seconds
+    late = _after_planned_hold(state, granted_at, now)
+    fits |= dict.fromkeys(late, _seconds_before_planned_hold(state, now))
     could_share = _could_share(state, gpus, now)
     return [
         Estimate(
             id_,
             position,
             granted_at[id_] - now if id_ in granted_at else None,
-            reason,
+            "hold" if id_ in late else reason,
             fits[id_] if fits.get(id_, 0) > 0 else None,
             id_ == could_share,
         )
         for position, id_ in enumerate(state.queue, 1)
     ]
+
+
+def _after_planned_hold(state: State, granted_at: dict[int, float], now: float) -> set[int]:
+    """Those who do not fit before it, now or by the time that their turn comes."""
+    if not (plan := state.planned_hold):
+        return set()
+    late = {id_ for id_, at in granted_at.items() if at >= plan.starts_at}
+    return late | (state.queue.keys() - {request.id for request in turns.line(state, now)})
+
+
+def _seconds_before_planned_hold(state: State, now: float) -> float:
+    """The longest time that would be granted at once."""
+    if state.hold or state.holders or turns.first_in_line(state, now):
+        return 0
+    until = planned.last_start_at(state, 0) - 1  # it rounds a slot up to whole seconds
+    if window := state.open_window:
+        return min(until, turns.usable_until(state.rules, window)) - now
+    cooling = state.need != "no_pause" and (state.window or now < state.cooldown_until)
+    return 0 if cooling else until - now
 
 
 def _run_forward(state: State, now: float) -> tuple[dict[int, float], dict[int, float]]:
@@ -60,10 +79,13 @@ def _run_forward(state: State, now: float) -> tuple[dict[int, float], dict[int, 
         for effect in machine.step(future, event, at):
             if isinstance(effect, Grant):
                 granted_at[effect.holder.request.id] = at
-        if window and (first := future.first_in_line) and not future.recovering:
+        if window and (first := turns.first_in_line(future, at)) and not future.recovering:
             closed = window.phase != "open"
             if closed or any(turns.with_free_gpus(future, [first])):
-                fits.setdefault(first.id, turns.usable_until(state.rules, window) - at)
+                until = min(
+                    turns.usable_until(state.rules, window), planned.last_start_at(state, 0)
+                )
+                fits.setdefault(first.id, until - at)
         window = window if window and window.phase == "open" else None
     return granted_at, fits
 
@@ -71,7 +93,7 @@ def _run_forward(state: State, now: float) -> tuple[dict[int, float], dict[int, 
 def _could_share(state: State, gpus: Collection[str], now: float) -> int | None:
     """Only the first request that names no GPUs can, since it blocks all behind it."""
     ahead: list[Request] = []
-    for request in state.queue.values():
+    for request in turns.line(state, now):
         if request.gpus is None:
             lines = ([*ahead, dataclasses.replace(request, gpus=(gpu,))] for gpu in gpus)
             return request.id if any(turns.due(state, line, now) for line in lines) else None
@@ -80,7 +102,7 @@ def _could_share(state: State, gpus: Collection[str], now: float) -> int | None:
 
 
 def _reason(state: State, now: float) -> str:
-    request = state.first_in_line
+    request = turns.first_in_line(state, now)
     if state.hold:
         return "hold"
     if state.holders:

@@ -8,16 +8,18 @@ from dsw_agent.broker.state import MAX_TRIES, State
 
 
 def step(state: State, event: events.Event, now: float) -> list[Effect]:
-    return [*controls.end_hold_if_due(state, now), *_take(state, event, now), *_settle(state, now)]
+    held = list(controls.begin_or_end_hold(state, now))
+    return [*held, *_take(state, event, now), *_settle(state, now)]
 
 
 def wake_at(state: State, now: float) -> float | None:
     """When the next rule comes due, if nothing else happens."""
     instants = (
-        *slots.deadlines(state),
+        *slots.deadlines(state, now),
         *windows.deadlines(state, now),
-        *state.give_up_at.values(),
+        *queue.deadlines(state),
         state.hold.until if state.hold else None,
+        state.planned_hold.starts_at if state.planned_hold else None,
     )
     return min((at for at in instants if at is not None and now < at < math.inf), default=None)
 
@@ -47,6 +49,8 @@ def _take(state: State, event: events.Event, now: float) -> Effects:  # noqa: C9
             yield from controls.cancel(state, id_, order, now)
         case events.Held(seconds, order, stops_all):
             yield from controls.hold(state, seconds, order, stops_all, now)
+        case events.HoldPlanned(starts_in_seconds, seconds, order):
+            yield from controls.plan_hold(state, now + starts_in_seconds, seconds, order, now)
         case events.Reloaded(rules):
             yield from controls.reload(state, rules)
         case events.Answered():
@@ -69,7 +73,7 @@ def _settle(state: State, now: float) -> Effects:
         yield from queue.grant_those_due(state, now)
     if state.give_up_at:
         # Nobody is timed out while the pause that will serve them is being made.
-        line = state.queue.values() if windows.is_pausing(state, now) else ()
+        line = turns.line(state, now) if windows.is_pausing(state, now) else ()
         yield from queue.time_out(state, now, {r.id for r in turns.with_free_gpus(state, line)})
         yield from queue.grant_those_due(state, now)
     yield from windows.drive(state, now)

@@ -1,8 +1,8 @@
 """A request, from its arrival until it is granted or dismissed."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
-from dsw_agent.broker import slots, turns
+from dsw_agent.broker import planned, slots, turns
 from dsw_agent.broker.effects import Dismiss, Effects, Log, Outcome, RequestEnded
 from dsw_agent.broker.state import Order, Request, State
 from dsw_agent.units import format_duration
@@ -51,7 +51,7 @@ def _too_long(state: State, request: Request) -> str | None:
 
 
 def grant_those_due(state: State, now: float) -> Effects:
-    for request in turns.due(state, state.queue.values(), now):
+    for request in turns.due(state, turns.line(state, now), now):
         _remove(state, request)
         yield from slots.grant(state, request, now)
 
@@ -61,8 +61,17 @@ def time_out(state: State, now: float, spared: Container[int]) -> Effects:
         if now >= give_up_at and id_ not in spared:
             request = state.queue[id_]
             cause = f", because of a hold {state.hold.order}" if state.hold else ""
+            if (plan := state.planned_hold) and turns.misses_planned_hold(state, request, now):
+                cause = cause or f", because it does not fit before a hold {plan.hold.order}"
             message = f"no slot was granted within {format_duration(request.wait or 0)}{cause}."
             yield from dismiss(state, request, "timeout", message)
+
+
+def deadlines(state: State) -> Iterator[float]:
+    yield from state.give_up_at.values()
+    if state.planned_hold:  # when each one leaves the line, and those behind it move up
+        for request in state.queue.values():
+            yield planned.last_start_at(state, turns.needed_seconds(state.rules, request))
 
 
 def leave(state: State, request: Request) -> Effects:

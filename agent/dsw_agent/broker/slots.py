@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from dsw_agent.broker import gaps, turns
+from dsw_agent.broker import gaps, planned, turns
 from dsw_agent.broker.effects import (
     Dismiss,
     Effects,
@@ -25,6 +25,8 @@ def grant(state: State, request: Request, now: float) -> Effects:
     limits = [now + seconds for seconds in lengths if seconds]
     if window:
         limits.append(turns.usable_until(rules, window))
+    if state.planned_hold:
+        limits.append(planned.clear_by(state, window is not None) - rules.margin_seconds)
     holder = state.holders[request.id] = Holder(
         request,
         granted_at=now,
@@ -57,6 +59,8 @@ def watch(state: State, holder: Holder, now: float) -> Effects:
     id_ = holder.request.id
     if holder.stop_at is not None and now >= holder.stop_at:
         yield from stop(holder, "deadline", now, "its time is up")
+    if (plan := state.planned_hold) and now >= makes_way_at(state, holder):
+        yield from stop(holder, "hold", now, "a planned hold is near", plan.hold.order)
     if now >= _share_ends_at(state, holder) and turns.keeps_someone_waiting(state, holder, now):
         yield from stop(holder, "fair_share", now, "it had its fair share, and others wait")
     if not holder.overran and now >= holder.overruns_at:
@@ -70,17 +74,23 @@ def watch(state: State, holder: Holder, now: float) -> Effects:
         yield Dismiss(id_, "evicted", f"slot {id_} was evicted: {why}.")
 
 
-def deadlines(state: State) -> Iterator[float | None]:
+def deadlines(state: State, now: float) -> Iterator[float | None]:
     for holder in state.holders.values():
         yield holder.reclaim_by
         if holder.told_at is None:
-            yield from (holder.stop_at, _share_ends_at(state, holder))
+            yield from (holder.stop_at, _share_ends_at(state, holder), makes_way_at(state, holder))
         else:
             yield from (holder.overruns_at, holder.evicted_at)
     segments = (h.request.yields and h.request.gpus for h in state.holders.values())
     if (window := state.open_window) and state.queue and any(segments):
         # From then on, someone on other GPUs waits for a new window.
-        yield min(turns.fits_until(state.rules, window, r) for r in state.queue.values())
+        ends = (turns.fits_until(state.rules, window, r) for r in turns.line(state, now))
+        yield min(ends, default=None)
+
+
+def makes_way_at(state: State, holder: Holder) -> float:
+    """For a planned hold. It is before the holder's deadline only if the plan came later."""
+    return planned.clear_by(state, holder.in_window) - holder.margin_seconds
 
 
 def _share_ends_at(state: State, holder: Holder) -> float:

@@ -78,6 +78,12 @@ class Hold:
     order: Order
 
 
+@dataclass(frozen=True)
+class PlannedHold:
+    starts_at: float
+    hold: Hold
+
+
 @dataclass
 class Holder:
     request: Request
@@ -163,6 +169,7 @@ class Memory:
     last_gap_id: int = 0
     holders: dict[int, Holder] = field(default_factory=dict)  # by request id
     hold: Hold | None = None
+    planned_hold: PlannedHold | None = None
     window: Window | None = None
     external: ExternalPause | None = None
     cooldown_until: float = 0
@@ -189,10 +196,6 @@ class State(Memory):
     retry_at: float = 0
     failed_tries: int = 0
     shutting_down: bool = False
-
-    @property
-    def first_in_line(self) -> Request | None:
-        return next(iter(self.queue.values()), None)
 
     @property
     def open_window(self) -> Window | None:

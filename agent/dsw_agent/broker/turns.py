@@ -3,12 +3,16 @@
 A request's turn has come when it fits the window, shares no GPU with a holder or with anyone
 ahead of it, and nobody ahead of it waits for a new window. So nobody starves: a later request
 never takes an earlier one's GPU, and delays it by the rest of one window at most.
+
+A request that does not fit before a planned hold keeps its place, but is out of the line until
+that hold begins. Those who pass it take nothing from it, since they are gone by then.
 """
 
 import itertools
 import math
 from collections.abc import Iterable, Iterator
 
+from dsw_agent.broker import planned
 from dsw_agent.broker.state import Holder, Request, Rules, State, Window
 
 
@@ -18,6 +22,20 @@ def needed_seconds(rules: Rules, request: Request) -> float:
     time = full if request.time == "max" else request.time
     needed = min(full / 10, time or math.inf) if request.yields else time or full / 2
     return min(needed, rules.max_time_seconds or math.inf)
+
+
+def misses_planned_hold(state: State, request: Request, now: float) -> bool:
+    if not state.planned_hold:
+        return False
+    return not planned.has_room(state, needed_seconds(state.rules, request), now)
+
+
+def line(state: State, now: float) -> Iterator[Request]:
+    return (r for r in state.queue.values() if not misses_planned_hold(state, r, now))
+
+
+def first_in_line(state: State, now: float) -> Request | None:
+    return next(line(state, now), None)
 
 
 def usable_until(rules: Rules, window: Window) -> float:
@@ -68,5 +86,5 @@ def keeps_someone_waiting(state: State, holder: Holder, now: float) -> bool:
     return any(
         share_a_gpu(holder.request, request)
         or (state.need == "pause" and not fits(state, request, now))
-        for request in state.queue.values()
+        for request in line(state, now)
     )

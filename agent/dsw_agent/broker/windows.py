@@ -2,7 +2,7 @@
 
 import math
 
-from dsw_agent.broker import gaps, turns
+from dsw_agent.broker import gaps, planned, turns
 from dsw_agent.broker.effects import CallAmperf, Effects, GapServed, Log
 from dsw_agent.broker.state import Action, Call, ExternalPause, Request, State, Window
 from dsw_agent.units import format_duration
@@ -29,7 +29,7 @@ def affordable_at(state: State, request: Request, now: float) -> float:
 
 def pause_due_at(state: State, now: float) -> float | None:
     """A new window opens only after the last holder has left."""
-    request = state.first_in_line
+    request = turns.first_in_line(state, now)
     if not request or state.holders or state.hold or state.need != "pause":
         return None
     return max(state.cooldown_until, state.retry_at, affordable_at(state, request, now))
@@ -48,9 +48,9 @@ def is_pausing(state: State, now: float) -> bool:
 
 def pause(state: State, now: float) -> Effects:
     """A pause cannot be extended, so ask for all that is allowed. The clock starts now."""
-    request = state.first_in_line
+    request = turns.first_in_line(state, now)
     assert request
-    seconds = gaps.affordable_pause_seconds(state, now)
+    seconds = int(min(gaps.affordable_pause_seconds(state, now), planned.clear_by(state) - now))
     state.window = Window(request, now, seconds, now + seconds, state.reading)
     yield from ask_to_pause(state, state.window, now, f"request {request.id} needs a window")
 
@@ -121,9 +121,15 @@ def deadlines(state: State, now: float) -> list[float | None]:
         return [*instants, pause_due_at(state, now)]
     if window.phase == "orphaned":
         instants.append(window.began_by)
-    if request := state.first_in_line:
+    if request := turns.first_in_line(state, now):
         instants.append(turns.fits_until(state.rules, window, request))
-    return [*instants, window.linger_until, window.ends_at, window.expires_by]
+    return [
+        *instants,
+        planned.clear_by(state),
+        window.linger_until,
+        window.ends_at,
+        window.expires_by,
+    ]
 
 
 def _follow_up(state: State, window: Window, now: float) -> Effects:
@@ -145,13 +151,15 @@ def _why_resume(state: State, window: Window, now: float) -> str | None:
 
 
 def _why_unneeded(state: State, window: Window, now: float) -> str | None:
-    holders, request = state.holders_in_window, state.first_in_line
+    holders, request = state.holders_in_window, turns.first_in_line(state, now)
     if now >= window.ends_at:
         return "the window has run out"
     if any(not holder.overran for holder in holders):
         return None
     if state.hold:
         return "there is a hold"
+    if now >= planned.clear_by(state):
+        return "a planned hold is near"
     if holders:
         if request and now < turns.fits_until(state.rules, window, request):
             return None

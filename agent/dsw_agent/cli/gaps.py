@@ -1,16 +1,20 @@
 import argparse
+import contextlib
 import csv
 import datetime
 import functools
 import gc
 import json
+import re
 import sys
+import time
 
-from dsw_agent.cli import arguments
+from dsw_agent.cli import times
 from dsw_agent.client.connection import ask
+from dsw_agent.errors import UsageError
 from dsw_agent.protocol import DEFAULT_GAPS_SINCE, Message
 from dsw_agent.text import printable, say, spreadsheet_safe
-from dsw_agent.units import format_duration
+from dsw_agent.units import MAX_DURATION_SECONDS, format_duration, parse_duration
 
 _OUTSIDERS = "(not through the agent)"
 
@@ -18,10 +22,10 @@ _OUTSIDERS = "(not through the agent)"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--since",
-        type=arguments.duration,
         default=DEFAULT_GAPS_SINCE,
-        metavar="D",
-        help="how far to look back (default: %(default)s)",
+        metavar="D|TIME",
+        help="how far to look back, such as 7d; or a local date or time, such as 09:00, yesterday "
+        "or '2030-01-31 09:00' (default: %(default)s)",
     )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print one JSON object")
@@ -30,14 +34,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     gc.disable()  # it would go through months of gaps again and again while they are read
-    answer = ask({"op": "gaps", "since": args.since})
+    seconds = _seconds_back(args.since)
+    answer = ask({"op": "gaps", "since": seconds})
     if answer["problem"]:
         say(f"the latest gaps may be missing: {answer['problem']}.")
     since, until, gaps = answer["since"], answer["until"], answer["gaps"]
     users = answer["users"]
     blind = _seconds_since(since, gaps)
     share = max(0, 1 - blind / (until - since)) if until > since else 1
-    shortfall = _shortfall(answer, args.since)
+    shortfall = _shortfall(answer, seconds)
     if args.json:
         span = {"since": since, "until": until, "monitored_share": share}
         print(json.dumps(span | {"gaps": gaps, "users": users}))
@@ -55,6 +60,18 @@ def main(args: argparse.Namespace) -> int:
     elif shortfall:
         print(f"The {shortfall}")
     return 0
+
+
+def _seconds_back(text: str) -> float:
+    if not re.fullmatch(r"20\d\d[01]\d[0-3]\d", text):  # a date, though it could be seconds
+        with contextlib.suppress(ValueError):
+            return parse_duration(text.removesuffix(" ago"))
+    now, advice = time.time(), "give a duration such as 7d, or 09:00, or '2030-01-31 09:00'"
+    if (at := times.parse("--since", text, now, ahead=False, advice=advice)) > now:
+        raise UsageError(
+            f"--since: {text!r} is in the future: it is {_local(now, ' ', 'minutes')} now."
+        )
+    return min(now - at, MAX_DURATION_SECONDS)
 
 
 def _seconds_since(since: float, gaps: list[Message]) -> float:

@@ -1,11 +1,9 @@
 import argparse
-import datetime
-import re
 import time
 from typing import cast
 
 from dsw_agent import protocol
-from dsw_agent.cli import arguments
+from dsw_agent.cli import arguments, times
 from dsw_agent.client.connection import ask
 from dsw_agent.client.lease import user_name
 from dsw_agent.errors import UsageError
@@ -14,19 +12,22 @@ from dsw_agent.units import MAX_DURATION_SECONDS, format_duration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "For root and the daemon's own user. A new hold replaces the old one."
+    parser.epilog = (
+        "For root and the daemon's own user. A new hold replaces the old one, and a new plan the "
+        "old plan. A TIME is local, such as 06:00, 'tomorrow 9am' or '2030-01-31 06:00'."
+    )
+    parser.add_argument(
+        "--from",
+        dest="start",
+        metavar="TIME",
+        help="plan the hold for then; every slot and pause ends before it",
+    )
     length = parser.add_mutually_exclusive_group(required=True)
     length.add_argument(
         "--for", dest="seconds", type=arguments.positive_duration, metavar="D", help="such as 8h"
     )
-    length.add_argument(
-        "--until",
-        dest="seconds",
-        type=seconds_until,
-        metavar="TIME",
-        help="local time, such as 06:00 or '2030-01-31 06:00'",
-    )
-    length.add_argument("--end", action="store_true", help="end the hold now")
+    length.add_argument("--until", metavar="TIME", help="the first such time after its start")
+    length.add_argument("--end", action="store_true", help="end the hold, and any planned one")
     parser.add_argument(
         "--reason", type=arguments.note, default="", metavar="TEXT", help="waiting users see it"
     )
@@ -38,53 +39,69 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    if args.end and args.now:
-        raise UsageError("--now goes with --for or --until, not with --end.")
-    question = protocol.HoldOp(
-        op="hold", seconds=args.seconds or 0, reason=args.reason, now=args.now, user=user_name()
-    )
-    answer = cast(protocol.Held, ask(question))
-    hold, previous = answer["hold"], answer["previous"]
+    answer = cast(protocol.Held, ask(_question(args)))
+    hold, previous, plan = answer["hold"], answer["previous"], answer.get("planned_hold")
     if not hold:
-        say(f"ended the hold by {previous['user']}." if previous else "there is no hold.")
+        for ended in filter(None, [previous, plan]):
+            say(f"ended the hold by {ended['user']} {_span(ended)}.")
+        if not (previous or plan):
+            say("there is no hold.")
         return 0
-    say(f"no slot will be granted {_until(hold)}. `dsw-agent hold --end` ends the hold.")
+    say(f"no slot will be granted {_span(hold)}. `dsw-agent hold --end` ends the hold.")
     if previous:
-        say(f"this replaces the hold by {previous['user']} {_until(previous)}.")
+        say(f"this replaces the hold by {previous['user']} {_span(previous)}.")
+    if plan:
+        say(f"the hold by {plan['user']} {_span(plan)} is still planned.")
     for holder in answer["holders"]:
-        say(f"slot {holder['id']} ({holder['user']}) {_fate(holder)}")
+        say(f"slot {holder['id']} ({holder['user']}) {_fate(holder, bool(args.start))}")
     return 0
 
 
-def _until(hold: protocol.Hold) -> str:
-    end = time.localtime(round(time.time() + hold["seconds"]))
-    return f"until {time.strftime('%Y-%m-%d %H:%M %Z', end)} ({format_duration(hold['seconds'])})"
+def _question(args: argparse.Namespace) -> protocol.HoldOp:
+    planned = args.start is not None
+    if args.end and (args.now or planned):
+        flag = "--now" if args.now else "--from"
+        raise UsageError(f"{flag} goes with --for or --until, not with --end.")
+    if args.now and planned:
+        raise UsageError("--from needs no --now: every slot ends before a planned hold.")
+    now = time.time()
+    start = _next("--from", args.start, now) if planned else now
+    seconds = args.seconds or 0
+    if args.until is not None:
+        seconds = _next("--until", args.until, start) - start
+    question = protocol.HoldOp(
+        op="hold", seconds=seconds, reason=args.reason, now=args.now, user=user_name()
+    )
+    if planned:
+        question["starts_in"] = start - now
+    return question
 
 
-def _fate(holder: protocol.Holder) -> str:
+def _span(hold: protocol.Hold) -> str:
+    now, starts_in = time.time(), hold.get("starts_in", 0)
+    start = f"from {_local(now + starts_in)} " if starts_in else ""
+    length = format_duration(hold["seconds"] - starts_in)
+    return f"{start}until {_local(now + hold['seconds'])} ({length})"
+
+
+def _local(instant: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(round(instant)))
+
+
+def _fate(holder: protocol.Holder, planned: bool) -> str:
     if holder["seconds"] == 0:
         return "was told to stop."
     left = holder["seconds"]
     length = "with no deadline" if left is None else f"for up to {format_duration(left)}"
-    return f"continues {length}. Add --now to stop it."
+    return f"continues {length}.{'' if planned else ' Add --now to stop it.'}"
 
 
-def seconds_until(text: str) -> float:
+def _next(flag: str, text: str, after: float) -> float:
     """A time of day means its next occurrence."""
-    now = datetime.datetime.now()
-    try:
-        if re.fullmatch(r"\d{1,2}:\d\d(:\d\d)?", clock := text.strip()):
-            at = datetime.time.fromisoformat(clock if clock[2] == ":" else f"0{clock}")
-            end = datetime.datetime.combine(now.date(), at)
-            end += datetime.timedelta(days=end <= now)
-        else:
-            end = datetime.datetime.fromisoformat(clock.replace("Z", "+00:00"))
-        seconds = end.timestamp() - now.timestamp()  # right across a change to summer time
-    except (ValueError, OverflowError):
-        problem = "is not a time: give 06:00 or '2030-01-31 06:00', or use --for with a duration"
-        raise argparse.ArgumentTypeError(f"{text!r} {problem}") from None
-    if seconds <= 0:
-        raise argparse.ArgumentTypeError(f"{text!r} has passed: it is {now:%Y-%m-%d %H:%M} now")
-    if seconds > MAX_DURATION_SECONDS:
-        raise argparse.ArgumentTypeError(f"{text!r} is more than 100 years away")
-    return seconds
+    advice = "give 06:00 or '2030-01-31 06:00'. A duration goes with --for"
+    at = times.parse(flag, text, after, ahead=True, advice=advice)
+    if at <= after:
+        raise UsageError(f"{flag}: {text!r} has passed by {_local(after)}.")
+    if at - after > MAX_DURATION_SECONDS:
+        raise UsageError(f"{flag}: {text!r} is more than 100 years away.")
+    return at

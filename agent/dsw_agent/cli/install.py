@@ -48,7 +48,7 @@ def main(args: argparse.Namespace) -> int:
     manager = plan.find_manager(service, args.undo)
     if args.undo:
         _undo(manager, args.dry_run)
-    elif str(chosen.config.socket) == protocol.user_socket() and running.find(
+    elif str(chosen.config.socket) in protocol.user_sockets() and running.find(
         protocol.SYSTEM_SOCKET
     ):
         say(f"nothing to do: the system's daemon, at {protocol.SYSTEM_SOCKET}, serves you too.")
@@ -109,8 +109,8 @@ def _report(manager: Manager, shells_socket: str | None) -> None:
         f"the daemon runs {manager.how}, as process {daemon.pid}, at {daemon.socket}.\n"
         f"To read its log, run `{manager.log}`. To check this instance, run `dsw-agent doctor`."
     )
-    searched = [shells_socket or protocol.SYSTEM_SOCKET, shells_socket or protocol.user_socket()]
-    if str(daemon.socket) not in searched:
+    usual = [protocol.SYSTEM_SOCKET, *protocol.user_sockets()]
+    if str(daemon.socket) not in ([shells_socket] if shells_socket else usual):
         say(f"clients need `export DSW_AGENT_SOCKET={shlex.quote(str(daemon.socket))}`.")
 
 

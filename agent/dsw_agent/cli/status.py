@@ -82,10 +82,20 @@ def _show(status: protocol.Status) -> Iterator[RenderableType]:
         rows.append((slot["id"], state, slot["user"], slot["program"], *gpus, when, slot["note"]))
     yield tables.table(headings, rows)
     if status["queue"]:
-        yield f"\nThe queue waits because {reason_in_words(status['queue'][0]['reason'])}."
+        yield from ("", *_why_they_wait(status))
     if lingering := status["lingering"]:
         id_ = lingering["id"]
         yield f"\nSlot {id_} has ended but keeps AMPerf paused. To end that: dsw-agent cancel {id_}"
+
+
+def _why_they_wait(status: protocol.Status) -> Iterator[str]:
+    """Only a planned hold gives requests different reasons."""
+    planned = not status["monitor"]["hold"]
+    late = [str(each["id"]) for each in status["queue"] if planned and each["reason"] == "hold"]
+    if others := [each for each in status["queue"] if str(each["id"]) not in late]:
+        yield f"The queue waits because {reason_in_words(others[0]['reason'])}."
+    if late:
+        yield f"These do not fit before the planned hold, and wait for its end: {', '.join(late)}."
 
 
 def _summary(status: protocol.Status) -> Iterator[tuple[str, str]]:
@@ -95,6 +105,8 @@ def _summary(status: protocol.Status) -> Iterator[tuple[str, str]]:
     yield "AMPerf", "; ".join(_monitor(status["monitor"]))
     if hold := status["monitor"]["hold"]:
         yield "Hold", hold_in_words(hold)
+    if planned := status["monitor"].get("planned_hold"):
+        yield "Planned", hold_in_words(planned)
     if max_time := status["limits"]["max_time"]:
         yield "Limit", f"a slot lasts {format_duration(max_time)} at most"
     if keys := status["config"]["needs_restart"]:

@@ -80,7 +80,7 @@ class Connection(Channel):
 
     def __init__(self, path: str | None = None) -> None:
         chosen = path or os.environ.get("DSW_AGENT_SOCKET")
-        paths = [chosen] if chosen else [protocol.SYSTEM_SOCKET, protocol.user_socket()]
+        paths = [chosen] if chosen else [protocol.SYSTEM_SOCKET, *protocol.user_sockets()]
         errors = []
         for self.path in paths:
             peer = socket.socket(socket.AF_UNIX)

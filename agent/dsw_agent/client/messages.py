@@ -32,19 +32,27 @@ _STOP_REASONS = {
 }
 
 
-def reason_in_words(reason: str) -> str:
+def reason_in_words(reason: str, hold: Hold | None = None) -> str:
     """Why a request waits."""
+    if reason == "hold" and hold and "starts_in" in hold:
+        return "the request does not fit before a planned hold"
     return _WAIT_REASONS.get(reason, printable(reason))
 
 
 def hold_in_words(hold: Hold) -> str:
     """`ada has set a hold until 06:00 UTC (7h30m from now): "benchmark"`."""
-    end = time.localtime(time.time() + hold["seconds"])
-    day = "" if end[:3] == time.localtime()[:3] else "%Y-%m-%d "
-    until = time.strftime(f"{day}%H:%M %Z", end)
-    left = format_duration(math.ceil(hold["seconds"]))
-    who = printable(hold["user"])
-    return f"{who} has set a hold until {until} ({left} from now){_quoted(hold['reason'])}"
+    who, why = printable(hold["user"]), _quoted(hold["reason"])
+    if "starts_in" not in hold:
+        return f"{who} has set a hold until {_instant(hold['seconds'])}{why}"
+    length = format_duration(hold["seconds"] - hold["starts_in"])
+    return f"{who} has planned a hold of {length} from {_instant(hold['starts_in'])}{why}"
+
+
+def _instant(seconds: float) -> str:
+    at = time.localtime(round(time.time() + seconds))
+    day = "" if at[:3] == time.localtime()[:3] else "%Y-%m-%d "
+    clock = time.strftime(f"{day}%H:%M %Z", at)
+    return f"{clock} ({format_duration(math.ceil(seconds))} from now)"
 
 
 def stop_in_words(stop: Stop) -> str:

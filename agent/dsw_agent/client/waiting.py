@@ -44,7 +44,8 @@ class WaitingDisplay:
             self._gpus_flag = None
         if self._time_flag and queued.fits and queued.fits >= 1:
             shorter = f"{self._time_flag} {format_duration(math.floor(queued.fits))}"
-            self._note(f"{shorter} or less would fit now, without waiting for another pause.")
+            awaited = "the hold" if queued.hold else "another pause"
+            self._note(f"{shorter} or less would fit now, without waiting for {awaited}.")
             self._time_flag = None
 
     def tick(self) -> None:
@@ -68,7 +69,7 @@ class WaitingDisplay:
         if queued.eta is not None:
             left = math.ceil(max(0.0, queued.eta - (now - self._heard_at)))
             when = f"about {format_duration(left)}"
-        reason = messages.reason_in_words(queued.reason)
+        reason = messages.reason_in_words(queued.reason, queued.hold)
         return f"request {queued.id} is number {queued.position} in line, {when}: {reason}."
 
     def _note(self, text: str) -> None:

@@ -25,7 +25,7 @@ def state_folder(path: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def listening_socket(path: Path, group_id: int | None) -> Iterator[socket.socket]:
     taken = f"another daemon is listening at {path}."
-    if str(path) == protocol.user_socket() and _answers(protocol.SYSTEM_SOCKET):
+    if str(path) in protocol.user_sockets() and _answers(protocol.SYSTEM_SOCKET):
         raise AgentError(
             f"the system's daemon is listening at {protocol.SYSTEM_SOCKET}.\n"
             "Use that one: two daemons must not share one AMPerf."

@@ -47,7 +47,8 @@ class Engine:
             for effect in happened:
                 self.totals.count(effect)
         calls = [effect for effect in happened if isinstance(effect, effects.CallAmperf)]
-        flush = isinstance(event, events.Held) or any(call.action != "status" for call in calls)
+        held = isinstance(event, events.Held | events.HoldPlanned)
+        flush = held or any(call.action != "status" for call in calls)
         recorded = self.ledger.write(self.state, happened, flush)
         self.sampler.follow(gap_is_open=self.state.gap is not None)
         self.on_effects(happened)

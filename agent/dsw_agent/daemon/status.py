@@ -3,7 +3,7 @@
 import math
 
 from dsw_agent import protocol
-from dsw_agent.broker import controls, gaps, turns
+from dsw_agent.broker import controls, gaps, planned, slots, turns
 from dsw_agent.broker.state import Holder, Request, Rules, State
 from dsw_agent.daemon.api.clients import Clients, describe_hold, rounded
 from dsw_agent.daemon.detection import Detection
@@ -27,29 +27,17 @@ def cooldown_seconds(state: State, now: float) -> float:
     return 0.0 if state.need == "no_pause" else max(0.0, state.cooldown_until - now)
 
 
-def hold_seconds(state: State, now: float) -> float:
-    return max(0.0, state.hold.until - now) if state.hold else 0.0
-
-
 def status(
     config: LiveConfig, engine: Engine, detection: Detection, clients: Clients
 ) -> protocol.Status:
     state, now, listen = engine.state, engine.clock.now(), config.current.metrics.listen
-    window, budget_left = state.open_window, gaps.budget_left_seconds(state, now)
     problems = engine.ledger.problems()
     if state.window and state.window.failed_resumes:
         problems.append(f"AMPerf has not resumed after {state.window.failed_resumes} tries")
     return {
         "event": "status",
         "version": __version__,
-        "monitor": {
-            "state": monitor_state(state, detection.amperf_present),
-            "cooldown": rounded(cooldown_seconds(state, now)),
-            "window": rounded(turns.usable_until(state.rules, window) - now) if window else None,
-            "budget": None if math.isinf(budget_left) else rounded(budget_left),
-            "path": str(config.current.amperf.path),
-            "hold": describe_hold(state.hold, now),
-        },
+        "monitor": _monitor(state, detection, now),
         "pause_required": state.need != "no_pause",
         "pause_reason": detection.reason,
         "gpus": [_gpu(gpu) for gpu in detection.inventory.gpus] if detection.inventory else [],
@@ -63,17 +51,36 @@ def status(
     }
 
 
+def _monitor(state: State, detection: Detection, now: float) -> protocol.Monitor:
+    budget_left = gaps.budget_left_seconds(state, now)
+    monitor: protocol.Monitor = {
+        "state": monitor_state(state, detection.amperf_present),
+        "cooldown": rounded(cooldown_seconds(state, now)),
+        "window": None,
+        "budget": None if math.isinf(budget_left) else rounded(budget_left),
+        "path": str(detection.config.path),
+        "hold": describe_hold(state.hold, now),
+    }
+    if window := state.open_window:
+        cut_at = planned.clear_by(state) - state.rules.margin_seconds
+        monitor["window"] = rounded(min(turns.usable_until(state.rules, window), cut_at) - now)
+    if state.planned_hold:
+        monitor["planned_hold"] = describe_hold(state.planned_hold, now)
+    return monitor
+
+
 def holders(state: State, now: float) -> list[protocol.Holder]:
-    return [_holder(holder, now) for holder in state.holders.values()]
+    return [_holder(state, holder, now) for holder in state.holders.values()]
 
 
-def _holder(holder: Holder, now: float) -> protocol.Holder:
+def _holder(state: State, holder: Holder, now: float) -> protocol.Holder:
+    left = min(holder.stop_at or math.inf, slots.makes_way_at(state, holder)) - now
     answer: protocol.Holder = {
         **_slot(holder.request),
         "yields": holder.request.yields,
         "state": "overrun" if holder.overran else "stopping" if holder.told_why else "running",
         "held": rounded(now - holder.granted_at),
-        "seconds": 0.0 if holder.told_why else rounded(holder.stop_at and holder.stop_at - now),
+        "seconds": 0.0 if holder.told_why else None if math.isinf(left) else rounded(left),
     }
     if holder.reclaim_by is not None:
         answer["state"] = "unclaimed"
@@ -99,7 +106,8 @@ def _queue(state: State, clients: Clients, now: float) -> list[protocol.Waiter]:
 def _lingering(state: State, now: float) -> protocol.Lingering | None:
     if state.hold or not state.window or not (request := controls.lingering(state, now)):
         return None
-    return {**_slot(request), "seconds": rounded(state.window.linger_until - now)}
+    until = min(state.window.linger_until, planned.clear_by(state))
+    return {**_slot(request), "seconds": rounded(until - now)}
 
 
 def _slot(request: Request) -> protocol.Slot:

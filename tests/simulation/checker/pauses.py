@@ -86,6 +86,12 @@ class Pauses:
         spare = known.tries[0].seconds - self._config.margin - needs
         return max(0, spare) if client is known.asked_for and known.reloaded else spare
 
+    def now_or_start_of_call(self):
+        """The time that a call to pause takes does not count against a request."""
+        known, now = self.known, self._world.now
+        in_call = known.stage == "asking" or (known.stage == "open" and now == known.confirmed_at)
+        return known.tries[0].started if in_call else now
+
     def fits_until(self, needs):
         return self._usable_until() - needs if self.known.stage == "open" else 0
 
@@ -153,6 +159,11 @@ class Pauses:
             call.max_pause, call.budget = known.tries[0].max_pause, known.tries[0].budget
         require(1 <= call.seconds <= call.max_pause, "limits: a pause of the wrong length")
         require(not slots.on_hold(), "hold: a pause during a hold")
+        in_time = now + call.seconds <= slots.clear_by() + SLACK
+        require(in_time, "planned hold: a pause could last into it")
+        self._checker.seen["pauses cut short by a planned hold"] += (
+            slots.clear_by() < now + call.seconds + 1
+        )
         require(now >= known.cooldown_until, "limits: a pause inside a known cooldown")
         require(slots.first_in_line() and slots.need == "pause", "limits: a needless pause")
         require(self._read_at == now, "others: a pause without asking for the status first")
@@ -323,7 +334,8 @@ class Pauses:
         slots = self._checker.slots
         first, until = slots.first_in_line(), self._holders_until()
         if not until:
-            return 0 if first or slots.shutting_down or slots.on_hold() else self.known.linger_until
+            unneeded = first or slots.shutting_down or slots.on_hold()
+            return 0 if unneeded else min(self.known.linger_until, slots.clear_by())
         if first and not slots.on_hold():  # an overrun keeps it only for one who would still fit
             until = max(until, self.fits_until(slots.needs(first)))
         return min(until, max(slot.reclaim_by for slot in slots.held_in_window()))

@@ -32,18 +32,27 @@ class Slot:
 class Waiter:
     client: object
     asked_at: float
-    passed_in: set = field(default_factory=set)  # windows, while it was first in line
+    passed_in: dict = field(default_factory=dict)  # windows, while it was first in line
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    starts_at: float = NEVER
+    until: float = 0
+    order: object = None
 
 
 @dataclass
 class Knowledge:
-    """The slots that the agent must count as held, and the hold."""
+    """The slots that the agent must count as held, the hold and the planned one."""
 
     slots: dict = field(default_factory=dict)
     hold_until: float = 0
+    plan: Plan = field(default_factory=Plan)
 
     def __copy__(self):
-        return Knowledge({id_: copy.copy(s) for id_, s in self.slots.items()}, self.hold_until)
+        slots = {id_: copy.copy(slot) for id_, slot in self.slots.items()}
+        return Knowledge(slots, self.hold_until, self.plan)
 
 
 class Slots:
@@ -83,10 +92,37 @@ class Slots:
         return [slot for slot in self.held() if slot.in_window] if self.known.slots else []
 
     def on_hold(self):
+        self._follow_plan()
         return self._world.now < self.known.hold_until
 
+    def _follow_plan(self):
+        known, plan = self.known, self.known.plan
+        if self._world.now >= plan.starts_at:
+            self._checker.seen["planned holds begun"] += 1
+            known.hold_until, known.plan = max(known.hold_until, plan.until), Plan()
+            if self._world.now < plan.until:
+                self._stopped_by_hold |= dict.fromkeys(known.slots, plan.order)
+
+    def clear_by(self, paused=True):
+        """For the planned hold."""
+        self._follow_plan()
+        return self.known.plan.starts_at - self._config.call_timeout * paused
+
+    def _leaves_line_at(self, client):
+        seconds = math.ceil(self.needs(client) + self._config.margin)
+        return self.clear_by(self.need != "no_pause") - seconds
+
+    def _line(self):
+        """The queue, without those who do not fit before the planned hold."""
+        if (clear_by := self.clear_by()) == NEVER:
+            return self._queue
+        now = self._world.now
+        if now < clear_by - self._config.margin:
+            now = self._checker.pauses.now_or_start_of_call()
+        return {id_: w for id_, w in self._queue.items() if now < self._leaves_line_at(w.client)}
+
     def first_in_line(self):
-        return next(iter(self._queue.values())).client if self._queue else None
+        return next((waiter.client for waiter in self._line().values()), None)
 
     def needs(self, client):
         full = self._config.full_window
@@ -109,7 +145,7 @@ class Slots:
     def _unblocked(self):
         """The ids of those who share no GPU with a holder, or with anyone ahead."""
         taken = set().union(*(slot.client.claim for slot in self.held()))
-        for id_, waiter in self._queue.items():
+        for id_, waiter in self._line().items():
             if not taken & waiter.client.claim:
                 yield id_
             if waiter.client.gpus is None:
@@ -141,6 +177,9 @@ class Slots:
         self._checker.pauses.end_linger(id_)
 
     def hold_set(self, seconds, order, stops_all):
+        self._follow_plan()
+        if not seconds:
+            self.known.plan = Plan()
         self._checker.seen["holds" if seconds else "holds ended early"] += bool(
             seconds or self.on_hold()
         )
@@ -148,6 +187,11 @@ class Slots:
         for slot in self.held():
             if seconds and (stops_all or slot.client.yields):
                 self._stopped_by_hold.setdefault(slot.id, order)
+
+    def hold_planned(self, starts_in, seconds, order):
+        self._checker.seen["holds planned during a hold"] += self.on_hold()
+        starts_at = self._world.now + starts_in
+        self.known.plan = Plan(starts_at, starts_at + seconds, order)
 
     def rules_changed(self):
         self._unchecked = list(self._queue)
@@ -163,6 +207,10 @@ class Slots:
         shared = any(other.claim & client.claim for other in others)
         require(not shared, "one holder: granted a GPU that another client is on")
         require(not self.on_hold(), "hold: granted during a hold")
+        require(id_ in self._line(), "planned hold: granted what does not fit before it")
+        seen["slots ahead of one that misses a planned hold"] += any(
+            other < id_ and other not in self._line() for other in self._queue
+        )
         unproven = any(slot.reclaim_by < NEVER for slot in held)
         require(not unproven, "restart: granted before the last holders came back")
         self._require_its_turn(client)
@@ -177,12 +225,13 @@ class Slots:
             until = min(until, now + client.time)
         seen["slots cut by max_time"] += until > now + (config.max_time or NEVER)
         until = min(until, now + (config.max_time or NEVER))
+        until = min(until, self.clear_by(in_window) - config.margin)
         require(math.isclose(deadline, until, abs_tol=SLACK), "length: the wrong deadline")
         terms = in_window, config.margin, config.evict_after
         self.known.slots[id_] = Slot(client, id_, now, deadline, *terms)
 
     def _require_its_turn(self, client):
-        for ahead in self._queue.values():
+        for ahead in self._line().values():
             if ahead.client is client:
                 return
             require(not ahead.client.claim & client.claim, "order: took an earlier request's GPU")
@@ -191,19 +240,23 @@ class Slots:
 
     def _require_nobody_starves(self, id_):
         """Everyone becomes first in line, since those ahead are served by this same rule."""
-        first_id, first = next(iter(self._queue.items()))
+        first_id, first = next(iter(self._line().items()))
         if id_ != first_id and self.need != "no_pause":
-            first.passed_in.add(self._checker.pauses.known.confirmed_at)
-            require(len(first.passed_in) == 1, "starvation: the first in line missed two windows")
+            # A planned hold changes who is in the line, so count anew when it comes or goes.
+            windows = first.passed_in.setdefault(self.known.plan, set())
+            windows.add(self._checker.pauses.known.confirmed_at)
+            require(len(windows) == 1, "starvation: the first in line missed two windows")
 
     def stopped(self, id_, reason, order):
         slot, now = self.known.slots.get(id_), self._world.now
         require(slot, "stops: told to someone who holds no slot")
+        makes_way = now + SLACK >= self._makes_way_at(slot) and order == self.known.plan.order
+        self._checker.seen["slots cut by a planned hold"] += makes_way
         justified = {
             "deadline": now >= slot.deadline,
             "fair_share": now + SLACK >= self._gives_way_at(slot),
             "cancelled": order == self._cancelled.get(id_, ()),
-            "hold": order == self._stopped_by_hold.get(id_, ()),
+            "hold": makes_way or order == self._stopped_by_hold.get(id_, ()),
             "shutdown": self.shutting_down,
             "resumed": self._checker.pauses.reading == "collecting" and slot.in_window,
         }
@@ -240,17 +293,23 @@ class Slots:
     def estimated(self, estimates):
         require([e.id for e in estimates] == list(self._queue), "order: estimates out of turn")
         earliest = max(0, self.known.hold_until - self._world.now - SLACK)
-        by_gpu = {}
+        by_gpu, line, plan = {}, self._line(), self.known.plan
         for estimate in estimates:
             eta = NEVER if estimate.eta_seconds is None else estimate.eta_seconds
             claim = self._queue[estimate.id].client.claim
-            possible = all(eta >= by_gpu.get(gpu, earliest) for gpu in claim)
-            require(possible, "order: impossible estimates")
-            by_gpu |= dict.fromkeys(claim, eta)
+            at = self._world.now + eta + SLACK
+            if estimate.id not in line or plan.starts_at <= at < NEVER:
+                told = at >= plan.until and estimate.reason == "hold"
+                require(told, "planned hold: a request that waits for it is not told so")
+            elif eta < NEVER or plan.starts_at == NEVER:
+                possible = all(eta >= by_gpu.get(gpu, earliest) for gpu in claim)
+                require(possible, "order: impossible estimates")
+                by_gpu |= dict.fromkeys(claim, eta)
 
     # What it owes.
 
     def stepped(self):
+        self._follow_plan()
         for id_ in self._unchecked:
             hopeless = id_ in self._queue and self._too_long(self._queue[id_].client)
             require(not hopeless, "answers: a request that can never fit is left waiting")
@@ -260,6 +319,7 @@ class Slots:
 
     def owed(self):
         debts = [(NEVER, ""), *map(self._owed_to_holder, self.held())]
+        debts.append((self.next_change_at(), "planned hold: the agent slept through a change"))
         if not self._queue:
             return min(debts)
         unblocked = set(self._unblocked())
@@ -280,7 +340,7 @@ class Slots:
         unproven = any(slot.reclaim_by < NEVER for slot in self.held())
         if unproven or (self.on_hold() and self.need != "no_pause"):
             return False
-        for id_, waiter in self._queue.items():
+        for id_, waiter in self._line().items():
             if self._spare_seconds(waiter.client) <= SLACK:
                 return False
             if id_ in unblocked:
@@ -292,17 +352,31 @@ class Slots:
             return 0, "stops: a holder was not told of its cancel"
         if slot.stopped_at == NEVER:
             ended = self.shutting_down or slot.id in self._stopped_by_hold
-            at = 0 if ended else min(slot.deadline, self._gives_way_at(slot))
+            at = (
+                0
+                if ended
+                else min(slot.deadline, self._gives_way_at(slot), self._makes_way_at(slot))
+            )
             return at, "stops: a holder was not told to stop"
         at = slot.stopped_at + slot.evict_after if slot.reclaim_by == NEVER else NEVER
         return at, "stops: a holder was not evicted"
+
+    def _makes_way_at(self, slot):
+        return self.clear_by(slot.in_window) - slot.margin
+
+    def next_change_at(self):
+        """When the planned hold next changes the line, or begins. The agent must look then."""
+        if self.clear_by() == NEVER:
+            return NEVER
+        leaving = (self._leaves_line_at(waiter.client) for waiter in self._line().values())
+        return min([self.known.plan.starts_at, *(at for at in leaving if at > self._world.now)])
 
     def _gives_way_at(self, slot):
         """To someone who waits for one of its GPUs, or for a new window."""
         if not slot.client.yields:
             return NEVER
         wanted_at, now = NEVER, self._world.now
-        for waiter in self._queue.values():
+        for waiter in self._line().values():
             if waiter.client.claim & slot.client.claim:
                 wanted_at = now
                 break

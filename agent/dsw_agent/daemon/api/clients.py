@@ -8,7 +8,7 @@ from typing import overload
 from dsw_agent import protocol
 from dsw_agent.broker import effects
 from dsw_agent.broker.forecast import Estimate, forecast
-from dsw_agent.broker.state import Hold, Holder, Order
+from dsw_agent.broker.state import Hold, Holder, Order, PlannedHold
 from dsw_agent.daemon.detection import Detection
 from dsw_agent.daemon.engine import Engine
 from dsw_agent.protocol import Granted, Queued, Stop
@@ -42,7 +42,7 @@ class Client:
             except asyncio.TimeoutError:
                 raise ConnectionResetError from None
 
-    def update(self, estimate: Estimate, hold: Hold | None, now: float) -> None:
+    def update(self, estimate: Estimate, hold: Hold | PlannedHold | None, now: float) -> None:
         """Say where it stands, if that is news and it has read the last news."""
         eta, fits = estimate.eta_seconds, estimate.fits_seconds
         place = (estimate.id, estimate.position, estimate.reason, estimate.could_share)
@@ -109,9 +109,12 @@ class Clients:
             client.send(self._stop(holder.request.id, holder.told_why, holder.told_by))
 
     def _stop(self, id_: int, reason: str, order: Order | None) -> protocol.Message:
-        hold = self._engine.state.hold if reason == "hold" else None
-        stop = Stop(id_, reason, hold=describe_hold(hold, self._engine.clock.now()))
+        stop = Stop(id_, reason, hold=describe_hold(self._hold(reason), self._engine.clock.now()))
         return protocol.to_message(stop) | _by(order)
+
+    def _hold(self, reason: str) -> Hold | PlannedHold | None:
+        state = self._engine.state
+        return state.hold or state.planned_hold if reason == "hold" else None
 
     def estimates(self) -> tuple[float, list[Estimate]]:
         """The instant of the forecast, and the forecast."""
@@ -147,7 +150,7 @@ class Clients:
         at, estimates = self.estimates()
         for estimate in estimates:
             for client in self._by_request.get(estimate.id, ()):
-                client.update(estimate, self._engine.state.hold, at)
+                client.update(estimate, self._hold(estimate.reason), at)
         self._quiet_until = time.monotonic() + (time.process_time() - started) / _FORECAST_SHARE
 
 
@@ -155,9 +158,15 @@ def _by(order: Order | None) -> dict[str, str]:
     return {"by": order.user, "why": order.reason} if order else {}
 
 
-def describe_hold(hold: Hold | None, now: float) -> protocol.Hold | None:
+@overload
+def describe_hold(hold: Hold | PlannedHold, now: float) -> protocol.Hold: ...
+@overload
+def describe_hold(hold: None, now: float) -> None: ...
+def describe_hold(hold: Hold | PlannedHold | None, now: float) -> protocol.Hold | None:
     if not hold:
         return None
+    if isinstance(hold, PlannedHold):
+        return {**describe_hold(hold.hold, now), "starts_in": rounded(hold.starts_at - now)}
     order = hold.order
     return {"seconds": rounded(hold.until - now), "user": order.user, "reason": order.reason}
 

@@ -127,17 +127,24 @@ class Operations:
 
     def _hold(self, client: Client, ask: requests.Hold) -> None:
         _require_owner(client, "start or end a hold")
-        previous = self._state.hold
-        self._engine.handle(events.Held(ask.seconds, _order(client, ask), ask.now))
+        state, order = self._state, _order(client, ask)
+        hold, plan = state.hold, state.planned_hold
+        if not ask.starts_in:
+            self._engine.handle(events.Held(ask.seconds, order, ask.now))
+        elif ask.now or not ask.seconds:
+            raise AgentError("a planned hold needs a length, and cannot be `now`.", "bad_request")
+        else:
+            self._engine.handle(events.HoldPlanned(ask.starts_in, ask.seconds, order))
         now = self._engine.clock.now()
-        client.send(
-            protocol.Held(
-                event="held",
-                hold=describe_hold(self._state.hold, now),
-                previous=describe_hold(previous, now),
-                holders=status.holders(self._state, now),
-            )
+        answer = protocol.Held(
+            event="held",
+            hold=describe_hold(state.planned_hold if ask.starts_in else state.hold, now),
+            previous=describe_hold(plan if ask.starts_in else hold, now),
+            holders=status.holders(state, now),
         )
+        if plan and not ask.starts_in:
+            answer["planned_hold"] = describe_hold(plan, now)
+        client.send(answer)
 
     def _status(self, client: Client, ask: requests.Status) -> None:
         self._detection.refresh()

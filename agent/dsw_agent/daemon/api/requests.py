@@ -49,6 +49,7 @@ class Cancel(_Request):
 
 class Hold(_Request):
     seconds: Seconds
+    starts_in: SomeSeconds | None = None
     now: bool = False
     user: Name | None = None
     reason: Note | None = None

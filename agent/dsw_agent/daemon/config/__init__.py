@@ -92,7 +92,7 @@ def _pause_mode(text: str) -> str:
 
 
 def _default_socket() -> Path:
-    usual = protocol.SYSTEM_SOCKET if os.geteuid() == 0 else protocol.user_socket()
+    usual = protocol.SYSTEM_SOCKET if os.geteuid() == 0 else protocol.user_sockets()[0]
     return Path(os.path.abspath(os.environ.get("DSW_AGENT_SOCKET") or usual))
 
 

@@ -12,7 +12,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from dsw_agent.broker import gaps
+from dsw_agent.broker import gaps, turns
 from dsw_agent.broker.effects import Outcome
 from dsw_agent.broker.state import Cause, State
 from dsw_agent.daemon import status
@@ -43,6 +43,7 @@ class AgentCollector(Collector):
             return [
                 *_gaps(engine.state, engine.totals, now),
                 *_slots(engine.state, engine.totals, now),
+                *_holds(engine.state, now),
                 *self._host(engine.state, now),
                 *_gpus(engine.sampler),
             ]
@@ -53,8 +54,6 @@ class AgentCollector(Collector):
         yield _gauge("monitor_state", "1 for AMPerf's current state.", states, "state")
         cooldown = status.cooldown_seconds(state, now)
         yield _gauge("cooldown_remaining_seconds", "Time until AMPerf may be paused.", cooldown)
-        hold = status.hold_seconds(state, now)
-        yield _gauge("hold_remaining_seconds", "Time until the owner's hold ends, else 0.", hold)
         calls: Series = {
             (action, result): self._engine.calls[action, result]
             for action, results in _CALL_RESULTS.items()
@@ -90,13 +89,22 @@ def _gaps(state: State, totals: Totals, now: float) -> Iterator[Metric]:
 
 
 def _slots(state: State, totals: Totals, now: float) -> Iterator[Metric]:
-    oldest = now - state.first_in_line.asked_at if state.first_in_line else 0
+    oldest = now - first.asked_at if (first := turns.first_in_line(state, now)) else 0
     outcomes: Series = {(name,): totals.slots.get(name, 0) for name in typing.get_args(Outcome)}
     yield _gauge("slots_active", "Slots held.", len(state.holders))
     yield _gauge("queue_length", "Requests waiting.", len(state.queue))
     yield _gauge("queue_oldest_wait_seconds", "How long the first in line has waited.", oldest)
     yield _counter("slots", "Requests that have ended.", outcomes, "outcome")
     yield _histogram("slot_wait_seconds", "Time from request to grant.", totals.waits)
+
+
+def _holds(state: State, now: float) -> Iterator[Metric]:
+    left, plan = max(0, state.hold.until - now) if state.hold else 0, state.planned_hold
+    wait = max(0, plan.starts_at - now) if plan else 0
+    length = round(plan.hold.until - plan.starts_at, 3) if plan else 0
+    yield _gauge("hold_remaining_seconds", "Time until the owner's hold ends, else 0.", left)
+    yield _gauge("planned_hold_starts_in_seconds", "Time until a planned hold, else 0.", wait)
+    yield _gauge("planned_hold_duration_seconds", "The planned hold's length, else 0.", length)
 
 
 def _gpus(sampler: Sampler) -> Iterator[Metric]:
