@@ -129,6 +129,7 @@ def test_every_query_of_the_dashboard_and_the_rules_answers_for_both_daemons(
         agent.hold()
         agent.acquire().expect("queued")
         assert agent.ask("hold", seconds=600)["event"] == "held"
+        assert agent.ask("hold", seconds=600, starts_in=3600)["event"] == "held"
         until(lambda agent=agent: "gpu_power_watts{" in agent.scrape())
     prometheus.catch_up(2)
 

@@ -92,6 +92,12 @@ def test_a_job_that_runs_on_after_its_count_is_pointed_to_kill_not_relaunch(benc
     assert run.returncode == 124 and "--kill yes" in errors and "--relaunch" not in errors
 
 
+@pytest.mark.parametrize(("count", "exit_code"), [(3, 0), (9, 1)])
+def test_a_job_that_is_killed_as_asked_is_no_failure(bench, agent, count, exit_code):
+    bench.script({})
+    assert bench.profile(f"-- ncu -c {count} --kill yes -o out false").returncode == exit_code
+
+
 def test_a_busy_start_is_retried_inside_the_slot(bench, agent):
     bench.script({"fail": BUSY}, {})
     assert bench.profile("-- ncu -o out true").returncode == 0

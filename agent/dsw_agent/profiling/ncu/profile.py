@@ -9,7 +9,7 @@ from dsw_agent.exit_codes import AGENT_FAILED, STOPPED
 from dsw_agent.host.permissions import counter_warning
 from dsw_agent.profiling import failures, run_folder
 from dsw_agent.profiling.command import Command
-from dsw_agent.profiling.ncu import messages, ranks, segment
+from dsw_agent.profiling.ncu import messages, ranks, refusals, segment
 from dsw_agent.profiling.ncu import plan as planning
 from dsw_agent.profiling.ncu.log import STREAMS
 from dsw_agent.profiling.ncu.pace import SHARE_USED, Pace
@@ -124,7 +124,8 @@ class _Run:
 
     def _single(self, result: Result) -> _End:
         if result.segment.ended_by == "job_exit":
-            return _End(result.exit_code)
+            as_asked = result.filled and refusals.kills(self._plan.values)
+            return _End(0 if as_asked else result.exit_code)  # that only tells of the kill
         if result.segment.ended_by == "max_disk":
             return _End(STOPPED, self._disk_is_full())
         if result.processes > 1:

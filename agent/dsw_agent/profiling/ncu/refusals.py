@@ -65,10 +65,15 @@ def check_devices(values: Mapping[str, str | None], gpus: Selection | None) -> N
         )
 
 
+def kills(values: Mapping[str, str | None]) -> bool:
+    """Whether the line asks ncu to end the job after its last launch."""
+    return str(values.get("kill", "no")).lower() not in ("no", "off", "0", "false")
+
+
 def why_no_relaunch(values: Mapping[str, str | None]) -> str | None:
     for name, (harmless, reason) in _ONE_SEQUENCE.items():
         if values.get(name, harmless) != harmless:
             return f"--relaunch cannot work with --{name}={values[name]}: {reason}."
-    if str(values.get("kill")).lower() in ("no", "off", "0", "false"):
+    if "kill" in values and not kills(values):
         return f"--relaunch ends the job after each range, so remove --kill={values['kill']}."
     return None
