@@ -105,10 +105,8 @@ def test_the_vllm_recipe_pauses_once_for_the_benchmark(reader, monkeypatch):
 
 
 def test_the_torchrun_recipe_records_all_ranks():
-    rank = shlex.join(nsight.job("until=end"))
-    collecting = "until grep -qs '\"recording\"' ddp/manifest.json; do sleep 0.1; done"
-    stand_in("torchrun", f"{rank} & {rank} & {collecting}; sleep 2; touch end; wait")
-    run(recipe("torchrun")[0].replace("--delay 120", "--delay 1"))
+    stand_in("torchrun", 'shift 3; RANK=0 python "$@" & RANK=1 python "$@"; wait')
+    run(recipe("torchrun")[0])
     report = json.loads(run("dsw-agent report ddp --json"))
     assert len(report["steps"]["processes"]) == 2
 

@@ -5,6 +5,7 @@ the `nvtx` package. It needs nothing of dsw-agent, so copy it anywhere.
 """
 
 import argparse
+import os
 import random
 import time
 
@@ -33,6 +34,7 @@ class GpuModel:
     def __init__(self) -> None:
         import torch
 
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
         self.mark = torch.cuda.nvtx.range
         self._table = torch.randn(1000, 32, WIDTH, device="cuda")
         self._layers = torch.nn.Sequential(*(torch.nn.Linear(WIDTH, WIDTH) for _ in range(2)))
