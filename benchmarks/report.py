@@ -3,7 +3,9 @@
 The GPU recordings are generated, in the installed nsys's own schema. The NVTX segments are real.
 """
 
+import gzip
 import itertools
+import json
 import os
 import shutil
 import subprocess
@@ -25,6 +27,8 @@ KERNEL_NAMES = [f"void at::native::kernel<float, (int){n}>(float *, int)" for n 
 SEGMENTS = 4
 RANGES_PER_SEGMENT = 250_000
 TRAINING_STEPS = 135
+MANY_STEPS = 200_000
+TRACE_EVENTS = 1_000_000
 LARGE_SEGMENT_RANGES = 2_000_000
 METRICS_SECONDS = 590
 METRICS_PER_GPU = 13  # as on an A100
@@ -52,7 +56,7 @@ def measure(_full: bool) -> list[Row]:
         folder = Path(name)
         _record(folder, "schema", ranges=1)
         _run(folder, "nsys", "export", "--type=sqlite", "--lazy=false", "schema.nsys-rep")
-        measures = _launches, _training, _gpu_metrics, _segments, _large_segments
+        measures = _launches, _training, _steps, _trace, _gpu_metrics, _segments, _large_segments
         return [row for each in measures for row in each(folder)]
 
 
@@ -69,8 +73,8 @@ def _launches(folder: Path) -> list[Row]:
             f"{what}: time",
             f"{ours.seconds:.2f} s",
             f"`nsys stats`, kernels alone: {theirs.seconds:.2f} s",
-            "half",
-            ours.seconds <= theirs.seconds / 2,
+            "2.5 times as fast",
+            ours.seconds <= theirs.seconds / 2.5,
         ),
         Row(
             f"{what}: memory",
@@ -128,6 +132,68 @@ def _training(folder: Path) -> list[Row]:
             ours.seconds <= theirs.seconds / 3,
         ),
         _again(folder, what, [*REPORT, file], ours, 2),
+    ]
+
+
+def _steps(folder: Path) -> list[Row]:
+    """Short steps, so that what is kept for each step counts most."""
+    files = []
+    for steps in (1, MANY_STEPS // 10, MANY_STEPS):
+        with Export(folder / f"steps-{steps}.sqlite", seconds=steps) as export:
+            train(export, steps, {"data": Phase(0.2), "work": Phase(1, tuple(KERNEL_NAMES[:5]), 5)})
+        files.append(export.path)
+    one, tenth, ours = _best(folder, *([*REPORT, file] for file in files))
+    growth = [(ours[n] - one[n]) / (tenth[n] - one[n]) for n in range(2)]
+    return [
+        Row(
+            f"`report` on {MANY_STEPS:,} steps: time and memory beyond start-up",
+            f"{growth[0]:.1f} and {growth[1]:.1f} times ({ours.seconds:.2f} s, {ours.megabytes:.0f} MB)",
+            f"a tenth of them: {tenth.seconds:.2f} s, {tenth.megabytes:.0f} MB",
+            "about ten times (13 at most)",
+            max(growth) <= 13,
+        )
+    ]
+
+
+def _trace(folder: Path) -> list[Row]:
+    """A real trace of PyTorch's profiler, repeated."""
+    if not (recordings := os.environ.get("DSW_TEST_RECORDINGS")):
+        print("The benchmark of a PyTorch trace needs DSW_TEST_RECORDINGS.", file=sys.stderr)
+        return []
+    (source,) = Path(recordings, "torch-recommender").glob("*.json.gz")
+    trace = json.loads(gzip.decompress(source.read_bytes()))
+    events = [event for event in trace.pop("traceEvents") if "ts" in event]
+    timed = [event for event in events if event["ph"] == "X"]
+    length = max(e["ts"] + e["dur"] for e in timed) - min(e["ts"] for e in timed)
+    copies = -(-TRACE_EVENTS // len(events))
+    with (folder / "trace.json").open("w") as file:
+        file.write(json.dumps(trace)[:-1] + ', "traceEvents": [')
+        for copy in range(copies):
+            file.write("," * bool(copy) + json.dumps(events, indent=1)[1:-1])
+            for event in events:
+                event["ts"] += length
+                if "correlation" in event.get("args", {}):
+                    event["args"]["correlation"] += 10**7
+        file.write("]}")
+    load = [sys.executable, "-c", "import json; json.load(open('trace.json'))"]
+    ours, theirs = _best(folder, [*REPORT, "trace.json"], load)
+    (folder / "trace.json").unlink()
+    what = f"`report` on a PyTorch trace of {copies * len(events):,} events"
+    return [
+        Row(
+            f"{what}: time",
+            f"{ours.seconds:.2f} s",
+            f"`json.load`: {theirs.seconds:.2f} s",
+            "half",
+            ours.seconds <= theirs.seconds / 2,
+        ),
+        Row(
+            f"{what}: memory",
+            f"{ours.megabytes:.0f} MB",
+            f"`json.load`: {theirs.megabytes:.0f} MB",
+            "0.6 of it",
+            ours.megabytes <= 0.6 * theirs.megabytes,
+        ),
     ]
 
 

@@ -120,6 +120,14 @@ class Export:
             globalTid=pid << 24 | (tid or pid),
         )
 
+    def origin(self, *, host=None, rank=None, session=None):
+        variables = ['TOKEN="secret"', *[f'RANK="{rank}"'] * (rank is not None)]
+        self.add("META_DATA_CAPTURE", name="PROCESS_0:ENVIRONMENT_VARIABLE", value=variables)
+        if session:
+            self.add("META_DATA_CAPTURE", name="PROFILING_SESSION_UUID", value=session)
+        if host:
+            self.add("TARGET_INFO_SYSTEM_ENV", name="Hostname", value=host)
+
     def gpu(self, number, *, seen_as=None, pid=100):
         self.add("TARGET_INFO_GPU", id=number, memoryBandwidth=PEAK)
         if seen_as is not None:

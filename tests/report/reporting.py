@@ -30,6 +30,10 @@ def by_name(rows):
     return {row["name"]: row for row in rows}
 
 
+def causes(report):
+    return ["/".join(filter(None, (f["kind"], f["cause"]))) for f in report["findings"]]
+
+
 def by_path(ranges):
     return {"/".join(row["path"]): row for row in ranges}
 

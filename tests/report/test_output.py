@@ -15,6 +15,7 @@ from selenium.webdriver.common.by import By
 from dsw_agent.profiling.manifest import Manifest, Segment
 from dsw_agent.report import names
 from report.exports import EPOCH, Export, Phase, sample, stream, train
+from report.jobs import BF16, repeat
 from support.tools import DSW_AGENT, cli
 
 MARKUP = "\"'><img src=x onerror=alert(1)></script>[bold]{{ 7 * 7 }}"
@@ -240,3 +241,40 @@ def test_the_page_draws_the_answers_and_holds_no_arguments(training, tmp_path, b
     assert ratios == pytest.approx([1 / 3, 0.5, 0.49], abs=0.02)
     assert len(browser.find_elements(By.CSS_SELECTOR, "#steps .dot")) == 19
     assert browser.find_elements(By.CSS_SELECTOR, "img, script, [src], [href]") == []
+
+
+@pytest.mark.needs("chromium", "chromedriver")
+def test_the_page_draws_the_old_step_above_the_new_one_on_one_scale(tmp_path, browser):
+    def play(name, load_us):
+        def body(job, number):
+            with job.range(f"step {number}"):
+                with job.range(f"data {MARKUP}"):
+                    job.cpu(load_us * (3 if number == 7 else 1))
+                job.train()
+
+        return repeat(12, body).nsys(tmp_path / name)
+
+    runs = play("new.sqlite", 6270), "--against", play("old.sqlite", 31_270)
+    assert cli("report", *runs, "--html", tmp_path / "page.html").returncode == 0
+    browser.get((tmp_path / "page.html").as_uri())
+    old, new, slowest = (
+        browser.find_element(By.CSS_SELECTOR, f"#{key}-step b.range").rect
+        for key in ("old", "typical", "slowest")
+    )
+    assert new["width"] / old["width"] == pytest.approx(0.5, abs=0.01)
+    assert new["x"] == old["x"] < slowest["x"] and old["y"] < new["y"]
+    assert "step 7, 37.5 ms" in browser.find_element(By.ID, "slowest-step").text
+    pieces = browser.find_elements(By.CSS_SELECTOR, "#old-step b")
+    tips = {(each.get_attribute("class"), each.get_attribute("title")) for each in pieces}
+    assert {("idle", "idle: waiting for input, 31.3 ms"), ("matmul", f"{BF16}, 1.4 ms")} <= tips
+    assert any(tip.startswith(f"data {MARKUP[:12]}") for _, tip in tips)
+    assert browser.find_elements(By.CSS_SELECTOR, "img, script, [src], [href]") == []
+
+
+def test_the_page_stays_small_however_many_kernels_and_long_names_there_are(tmp_path):
+    names = tuple(f"{'<&' * 3000}{chr(97 + n % 26)}{chr(97 + n // 26)}" for n in range(300))
+    with Export(tmp_path / "a.sqlite") as export:
+        train(export, 4, {"work": Phase(100, names, launches=30_000, busy=0.5)}, jitter=0.2)
+    runs = tmp_path / "a.sqlite", "--against", tmp_path / "a.sqlite"
+    assert cli("report", *runs, "--html", tmp_path / "page.html").returncode == 0
+    assert "slowest-step" in (page := (tmp_path / "page.html").read_text()) and len(page) < 3e6

@@ -131,7 +131,7 @@ def test_an_export_beside_a_report_is_read_without_nsys(recorded, tmp_path, monk
     shutil.copy(recorded, tmp_path)
     run_nsys(tmp_path, "export", f"--type={kind}", recorded.name)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert report_of(tmp_path / recorded.name)["steps"]["count"] == 19
+    assert by_name(report_of(tmp_path / recorded.name)["nvtx"])["train:step"]["count"] == 20
 
 
 def test_a_partial_or_old_export_beside_a_report_is_not_used(recorded, tmp_path):
@@ -141,7 +141,18 @@ def test_a_partial_or_old_export_beside_a_report_is_not_used(recorded, tmp_path)
     with Export(tmp_path / "job.sqlite") as export:
         export.add("META_DATA_EXPORT", name="EXPORT_PARAM_TABLES_TO_EXPORT", value="")
     os.utime(export.path, (0, 0))
-    assert report_of(report)["steps"]["count"] == 19
+    assert by_name(report_of(report)["nvtx"])["train:step"]["count"] == 20
+
+
+def test_the_export_of_another_recording_never_stands_in(recorded, tmp_path, monkeypatch):
+    run_nsys(tmp_path, "export", "--type=sqlite", "--output=job.sqlite", recorded)
+    options = "--trace=nvtx", *NO_CPU_DATA, "--output=job"
+    run_nsys(tmp_path, "profile", *options, sys.executable, "-c", JOB.replace("20", "7"))
+    (tmp_path / "job.sqlite").touch()  # newer than the report, as a true export is
+    assert by_name(report_of(tmp_path / "job.nsys-rep")["nvtx"])["train:step"]["count"] == 7
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(UsageError, match=r"nothing shows that job\.sqlite is its export"):
+        report_of(tmp_path / "job.nsys-rep")
 
 
 def test_an_export_that_would_fill_the_disk_is_stopped(tmp_path, monkeypatch):

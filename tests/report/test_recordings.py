@@ -1,8 +1,11 @@
 """Real GPU recordings, against what NVIDIA's own tools say of them."""
 
+import json
+import os
 import re
 import shutil
 import sqlite3
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +17,7 @@ from report.reporting import (
     assert_equals_nsys_stats,
     by_name,
     by_path,
+    causes,
     read_csv,
     recording,
     report_of,
@@ -189,3 +193,31 @@ def test_a_real_fix_is_confirmed_and_the_same_code_does_not_differ():
     same = report_of(after / "segment-001.sqlite", against=after / "segment-002.sqlite")
     tables = (same["comparison"][table] for table in ("ranges", "gpus", "kernels"))
     assert not any(row["significant"] for table in tables for row in table)
+
+
+def exam(part):
+    """The model-labelled answers that lie beside the recordings."""
+    folder = os.environ.get("DSW_TEST_RECORDINGS")
+    return json.loads(Path(folder, "exam.json").read_text())[part] if folder else []
+
+
+@pytest.mark.parametrize("case", exam("cases"), ids=lambda case: case["recording"])
+def test_a_real_job_gets_its_known_step_and_findings(case):
+    folder = recording(case["recording"])
+    report = report_of(*folder.glob("*.sqlite"), *folder.glob("*.json.gz"))
+    mean_ms = report["steps"] and report["steps"]["mean_ns"] / 1e6
+    if "step_ms" in case:
+        assert 0.95 * case["step_ms"][0] <= mean_ms <= 1.05 * case["step_ms"][1]
+    assert not mean_ms or mean_ms >= case.get("no_step_under_ms", 0)
+    found = [{cause, cause.partition("/")[0]} for cause in causes(report)]
+    assert "first" not in case or found[0] & set(case["first"])
+    assert set(case.get("has", [])) <= set().union(*found)
+    assert not set(case.get("never", [])) & set().union(*found)
+
+
+@pytest.mark.parametrize("pair", exam("pairs"), ids=lambda pair: pair["after"])
+def test_a_real_change_is_measured(pair):
+    report = report_of(recording(pair["after"]), against=recording(pair["before"]))
+    change, known = report["comparison"]["steps"], pair["change_percent"]
+    assert change["significant"] == (known is not None)
+    assert known is None or known[0] - 5 <= change["change_percent"] <= known[1] + 5

@@ -272,6 +272,7 @@ class Details(Struct):
     typical_step: Drawing | None = None
     slowest_step: Drawing | None = None
     old_typical_step: Drawing | None = None
+    kernel_shares: dict[str, float] = {}  # of the steady state; ncu has none
 
 
 class Report(Struct, kw_only=True):

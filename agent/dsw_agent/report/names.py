@@ -25,7 +25,7 @@ def short_name(name: str) -> str:
     short = printable(name)
     if short.startswith("_Z"):
         return _words_of_mangled(short) or short
-    short = _NOISE.sub("", without_parameters(short))
+    short = _NOISE.sub("", without_parameters(short).replace("::Kernel_traits<", "<"))
     if wrapped := _WRAPPER.fullmatch(short):
         return wrapped[1]
     if wrapped := _PYTORCH_WRAPPER.fullmatch(short):

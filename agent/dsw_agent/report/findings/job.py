@@ -106,10 +106,12 @@ class Job:
         }
 
     def where(self, *labels: str) -> str | None:
-        """The innermost range with half of these labels' time, or else the largest with a third."""
+        """The innermost range with half of these labels' time, or else the one with most of it."""
         places = self.places(*labels)
         largest = max(places.values(), default=0)
-        path = range_names.innermost(places, 0.5 if largest >= 0.5 else max(largest, 1 / 3))
+        outer = (share for path, share in places.items() if _outer(path) not in places)
+        is_most = largest >= max(1 / 3, 1 - sum(outer))
+        path = range_names.innermost(places, min(largest, 0.5) if is_most else 0.5)
         return path and range_names.name_of(path)
 
     def uses(self, pattern: str) -> bool:
@@ -132,7 +134,8 @@ class Job:
         is_pytorch = self.report.profiler == "torch" or self.uses(
             r"at::|aten::|^triton_(poi|red|per)"
         )
-        return f"{words}: `{pytorch}`." if is_pytorch else f"{words}."
+        end = "" if pytorch.endswith(":") else "."
+        return f"{words}: `{pytorch}`{end}" if is_pytorch else f"{words}."
 
     @property
     def the_gpu_is(self) -> str:
@@ -161,6 +164,10 @@ class Job:
     def _per_step(self, share: float) -> int | None:
         steps = self.report.steps
         return round(share * steps.mean_ns) if steps and self.steady.uses_steps else None
+
+
+def _outer(path: str) -> str:
+    return path.rpartition(SEPARATOR)[0]
 
 
 def inside(where: str | None, words: str = "mainly in") -> str:

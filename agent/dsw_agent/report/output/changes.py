@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dsw_agent.report.model import Change, Comparison, Finding, RangeChange
-from dsw_agent.report.names import label_in_words, nanoseconds, short_name
+from dsw_agent.report.names import clipped, label_in_words, nanoseconds, short_name
 from dsw_agent.report.output.tables import MISSING, Bar, Row, Table, make
 from dsw_agent.text import printable
 
@@ -30,9 +30,12 @@ def verdict(comparison: Comparison) -> tuple[str, str]:
 
 def explanation(comparison: Comparison) -> list[str]:
     lines = []
-    for title, findings in (("Gone", comparison.findings_gone), ("New", comparison.findings_new)):
+    for title, findings in (
+        ("No longer", comparison.findings_gone),
+        ("Now", comparison.findings_new),
+    ):
         if findings:
-            lines.append(f"{title}: {', '.join(map(_finding, findings))}.")
+            lines.append(f"{title} a finding: {', '.join(map(_finding, findings))}.")
     if (waiting := comparison.waiting) and waiting.significant and comparison.steps:
         lines.append(f"In each step the CPU waits for the GPU: {_times(waiting)}.")
     return lines
@@ -50,10 +53,12 @@ def tables(comparison: Comparison, limit: int) -> list[Table]:
     around = (
         [step] if any(row.path[0] == step and row.path[1:] for row in comparison.ranges) else []
     )
+    # What lies in a range that came or went needs no row.
+    whole = {tuple(row.path) for row in comparison.ranges if not (row.before_ns and row.after_ns)}
     ranges = [
-        (row, printable(" > ".join(row.path[row.path[:1] == around :])))
+        (row, _last_names(row.path[row.path[:1] == around :]))
         for row in sorted(comparison.ranges, key=lambda row: -abs(_growth_of_work(row)))
-        if row.path != around
+        if row.path != around and tuple(row.path[:-1]) not in whole
     ]
     kernels = [(row, short_name(row.name)) for row in comparison.kernels]
     found = [
@@ -90,6 +95,10 @@ def _table(key: str, title: str, labelled: Sequence[tuple[Change, str]], limit: 
     hidden = sum(row.significant for row, _ in labelled[limit:])
     note = f"{hidden} more in `--csv comparison`." if hidden else ""
     return make(key, title, rows, note, size=len(labelled), legend=_LEGEND)
+
+
+def _last_names(path: list[str]) -> str:
+    return printable(" > ".join([*(clipped(name, 20) for name in path[-2:-1]), path[-1]]))
 
 
 def _growth_of_work(row: RangeChange) -> float:

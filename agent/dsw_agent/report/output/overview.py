@@ -43,7 +43,8 @@ def title(reports: list[str]) -> str:
     """The name of a run: its folder, or its only file."""
     paths = [Path(report).absolute() for report in reports]
     if len(paths) == 1 and not paths[0].name.startswith("segment-"):
-        return "/".join(paths[0].parts[-2:]) if paths[0].stem == "report" else paths[0].name
+        is_generic = paths[0].stem == "report" or ".json" in paths[0].name
+        return "/".join(paths[0].parts[-2:]) if is_generic else paths[0].name
     return clipped(", ".join(dict.fromkeys(path.parent.name for path in paths)))
 
 
@@ -212,23 +213,27 @@ def kernel_classes(report: Report, limit: int) -> Table:
         cells["Count"] = f"{row.count:,}"
         label = f"{row.name}, {row.precision}" if row.precision else row.name
         rows.append(Row(label, label, cells, bars=[[Bar(row.name, row.share, cells["Share"])]]))
-    base = "all kernel time" if report.profiler == "ncu" else "the GPU's time after start-up"
     note = more(len(report.kernel_classes) - limit, "kernel_classes")
-    return make("kernel-classes", f"Kernel classes, by share of {base}", rows, note)
+    return make("kernel-classes", f"Kernel classes, by {_base(report)}", rows, note)
 
 
 def kernels(report: Report, limit: int) -> Table:
     timings = sorted(report.kernels + report.graphs, key=lambda row: -row.total_ns)
     total_ns = sum(row.total_ns for row in timings)
+    shares = report.details.kernel_shares or {
+        t.name: t.total_ns / max(total_ns, 1) for t in timings
+    }
+    timings.sort(key=lambda row: -shares.get(row.name, 0))
     fits = {row.name: row for row in reversed(report.dram) if row.fit_reliable}
     rows = []
     for timing in timings[:limit]:
         cells = timing_cells(total_ns, timing)
         for heading in ("Mean", "Min", "Max", "Std dev"):
             del cells[heading]
+        cells["Time"] = f"{(share := shares.get(timing.name, 0)):.1%}"
         if not isinstance(timing, CountedKernel):
             cells |= _fit_cells(fits.get(timing.name))
-        bar = Bar("compute", timing.total_ns / max(timings[0].total_ns, 1), cells["Total"])
+        bar = Bar("compute", share / (max(shares.values()) or 1), cells["Time"])
         rows.append(Row(timing.name, short_name(timing.name), cells, bars=[[bar]]))
     note = ""
     if report.dram and any(timing.name not in fits for timing in timings[:limit]):
@@ -236,7 +241,7 @@ def kernels(report: Report, limit: int) -> Table:
     if report.graphs:
         note += " To see the kernels in a graph, record with --cuda-graph-trace=node."
     return make(
-        "top-kernels", "Kernels, by share of all kernel time", rows, note.strip(), size=len(timings)
+        "top-kernels", f"Kernels, by {_base(report)}", rows, note.strip(), size=len(timings)
     )
 
 
@@ -255,6 +260,11 @@ def bandwidth(report: Report, limit: int) -> Table:
 def ncu_hint(report: Report) -> str:
     name = report.top_kernel.name if report.top_kernel else ""
     return f"To profile `{clipped(short_name(name), 45)}` with ncu:"
+
+
+def _base(report: Report) -> str:
+    timed = "the GPU's time after start-up"
+    return f"share of {timed if report.details.kernel_shares else 'all kernel time'}"
 
 
 def _verdict(change: float) -> str:

@@ -49,6 +49,7 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"clock": _clock, "duration": format_duration, "code": _with_code}
+    environment.filters["clipped"] = names.clipped
     comparison = report.comparison if isinstance(report.comparison, Comparison) else None
     return environment.get_template("page.html").render(
         report=report,

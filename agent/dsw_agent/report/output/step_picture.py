@@ -54,7 +54,7 @@ def legend(shown: list[Picture]) -> list[tuple[str, str]]:
 def _picture(key: str, title: str, drawing: Drawing, scale_ns: int) -> Picture:
     scale = 100 / max(scale_ns, 1)
     lanes = [(lane.title, [_box(piece, scale) for piece in lane.pieces]) for lane in drawing.lanes]
-    ticks = [(round(ns * scale, 2), nanoseconds(ns)) for ns in round_ticks(scale_ns)[1:-1]]
+    ticks = [(round(ns * scale, 2), nanoseconds(ns)) for ns in round_ticks(0.9 * scale_ns)[1:-1]]
     title = f"{title}: step {drawing.number}, {nanoseconds(drawing.duration_ns)}"
     return Picture(key, title, lanes, ticks)
 

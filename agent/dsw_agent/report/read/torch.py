@@ -79,8 +79,7 @@ def read(path: Path, into: Events) -> None:
         try:
             rows.add(decode(raw))
         except (msgspec.DecodeError, ValueError, ArithmeticError) as error:
-            cause = "its text is not UTF-8" if isinstance(error, UnicodeError) else error
-            raise Unreadable(f"event {number + 1} of traceEvents is broken: {cause}") from None
+            raise Unreadable(f"event {number + 1} of traceEvents is broken: {error}") from None
     raws.clear()
     if not (rows.work or rows.calls or rows.ranges):
         raise NoTrace("it is no PyTorch trace: it has no operator, CUDA call or kernel")

@@ -23,7 +23,7 @@ MAX_LAYERS = 130  # no model repeats more often in a step
 _FEW_NAMES = 32  # with more, some kernel runs only once in a step
 _VERY_FEW_NAMES = 4
 _TURNS_CHECKED = 24
-_MIN_LAYERS = 5  # turns in a step, and families in each, to be sure that they are layers
+_MIN_LAYERS = 4  # turns in a step, and families in each, to be sure that they are layers
 _MIN_LAUNCHES = 10  # of a loop in all
 
 
