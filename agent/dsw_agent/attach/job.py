@@ -29,6 +29,7 @@ class Facts(NamedTuple):
     """What one process shows of itself."""
 
     is_python: bool | None  # None if we may not look
+    may_read: bool  # its memory
     has_cuda: bool  # a forked child inherits this
     has_cuda_threads: bool  # and not this
     gpus: tuple[int, ...]
@@ -62,10 +63,14 @@ class Job:
         return cls(roots, gpus)
 
     @classmethod
-    def of_this_user(cls, gpus: Sequence[Gpu]) -> "Job":
-        if not (roots := [p for p in cuda_users() if _is_this_users(p.pid)]):
+    def of_this_user(cls, gpus: Sequence[Gpu], only: Sequence[int] = ()) -> "Job":
+        """`only` leaves out the processes that are known to use none of these GPUs."""
+        roots = [process for process in cuda_users() if _is_this_users(process.pid)]
+        if only:
+            roots = [p for p in roots if set(_facts(p.pid, gpus).gpus or only) & set(only)]
+        if not roots:
             raise AgentError(
-                "none of your processes uses a GPU.\n"
+                f"none of your processes uses {'those GPUs' if only else 'a GPU'}.\n"
                 "If the job runs as another user or has not reached the GPU yet, name it: "
                 "`dsw-agent attach PID`. A job in another container is not visible from here.",
                 "no_job",
@@ -129,6 +134,17 @@ def cuda_users() -> list[Process]:
     return [process for process in found if process]
 
 
+def may_read(pid: int) -> bool:
+    """Opening this file takes the same right as py-spy needs, and does nothing to the process."""
+    try:
+        os.close(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
+    except PermissionError:
+        return False
+    except OSError:  # it has ended, or this kernel has no such file
+        pass
+    return True
+
+
 def _members(
     alive: Mapping[int, Process], facts: Mapping[int, Facts], before: Sequence[pieces.Process]
 ) -> list[pieces.Process]:
@@ -183,6 +199,7 @@ def _facts(pid: int, gpus: Sequence[Gpu]) -> Facts:
     has_cuda = _has_cuda(pid)
     return Facts(
         is_python=bool(_PYTHON.search(maps)) if maps else None,
+        may_read=may_read(pid),
         has_cuda=has_cuda,
         has_cuda_threads=has_cuda and any(name.startswith("cuda") for name in _thread_names(pid)),
         gpus=_gpu_numbers(pid, environment, gpus) if has_cuda else (),

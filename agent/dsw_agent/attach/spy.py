@@ -21,6 +21,7 @@ import msgspec
 from dsw_agent.attach import children
 
 DENIED = "denied"
+NOT_INSTALLED = "No Python stacks: py-spy is not installed. Run `pip install py-spy`."
 
 # A trace's zero is not in the trace. It lies 0.1 ms after the first line that this setting logs.
 # The warnings are the samples that failed, which would otherwise look like a stall.

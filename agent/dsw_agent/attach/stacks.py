@@ -99,8 +99,9 @@ class Stacks:
 
     def _can_read(self, member: pieces.Process) -> bool:
         failures = self._failures.get(member.pid, [])
-        is_python = self._job.facts[member.pid].is_python
-        return bool(is_python) and len(failures) < _TRIES and spy.DENIED not in failures
+        facts = self._job.facts[member.pid]
+        is_hopeless = len(failures) >= _TRIES or spy.DENIED in failures
+        return bool(facts.is_python) and facts.may_read and not is_hopeless
 
     def _rates(self, dense: bool) -> dict[int, int]:
         chosen = _fairly(list(filter(self._can_read, self._job.members)))[:MOST_PROCESSES]

@@ -45,6 +45,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     exit_code: int | None = None
     started: float
     ended: float | None = None
+    missing: list[str] = []  # the views that `attach` lacks, each with why and how to get it
     segments: list[Segment] = []
 
     @property

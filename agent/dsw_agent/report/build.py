@@ -11,12 +11,14 @@ from msgspec.structs import asdict
 from dsw_agent.errors import UsageError
 from dsw_agent.report import findings
 from dsw_agent.report.answers import (
+    activity,
     compare,
     drift,
     gpu_time,
     kernel_classes,
     kernels,
     missing,
+    outside,
     ranges,
     runs,
     steps,
@@ -25,6 +27,7 @@ from dsw_agent.report.answers.recording import Part, Recording
 from dsw_agent.report.answers.steady_state import SteadyState
 from dsw_agent.report.inputs import Inputs, NoTrace, Source, Unreadable, is_export
 from dsw_agent.report.model import Coverage, Details, Report, Segment, Transfer
+from dsw_agent.report.read import attach
 from dsw_agent.report.read.reader import Reader
 from dsw_agent.report.summary.segment import Summary
 
@@ -71,7 +74,7 @@ def _read(inputs: Inputs, announce: Callable[[str], None], step: str | None) -> 
                 continue
             _place(source, summary)
             recording.add(path, source, summary)
-    if not recording.parts:
+    if not (recording.parts or inputs.attached):
         problems = [each.segment for each in inputs.sources.values() if each.segment.problem]
         causes = [f"{segment.report}: {segment.problem}" for segment in problems]
         heading = ["none of the reports can be read."] if len(causes) > 1 else []
@@ -104,7 +107,7 @@ def _place(source: Source, summary: Summary) -> None:
 
 
 def _answer(inputs: Inputs, recording: Recording, step: str | None) -> compare.Run:
-    parts = recording.parts
+    parts, watched = recording.parts, _watched(inputs, recording)
     segments = [source.segment for source in inputs.sources.values()]
     if all(part.segment.started is not None for part in parts):
         segments.sort(key=lambda each: math.inf if each.started is None else each.started)
@@ -148,12 +151,28 @@ def _answer(inputs: Inputs, recording: Recording, step: str | None) -> compare.R
     if steady.lead:
         report.details = Details(partial(steps.table, steady.lead), *steps.drawings(steady.lead))
     report.details.kernel_shares = kernel_classes.shares(steady)
+    outside.add(report, parts, watched)
     report.warnings += inputs.warnings + missing.warnings(parts, report) + about_metrics
     report.no_ranges = missing.about_ranges(parts, report)
     if not is_ncu:
-        report.no_steps = steps.why_none(steady)
+        report.no_steps = report.no_steps or steps.why_none(steady)
         report.findings, report.no_findings = findings.find(report, steady)
     return compare.Run(report, steady)
+
+
+def _watched(inputs: Inputs, recording: Recording) -> attach.Watched:
+    if not inputs.attached:
+        return attach.Watched()
+    watched = attach.read(inputs.attached)
+    if not (watched.started or recording.parts):
+        run = inputs.runs[0]
+        causes = [f"{s.segment.report}: {s.segment.problem}" for s in inputs.sources.values()]
+        causes += ["The first piece comes after 5 seconds."] * (run.state == "running")
+        heading = f"the run in {run.folder} has nothing to show (its state is {run.state})."
+        raise UsageError("\n".join([heading, *causes, *watched.warnings, *inputs.warnings]))
+    inputs.moments += [watched.started, watched.ended] * bool(watched.started)
+    activity.number_as_nvml_does(recording.parts, watched)
+    return watched
 
 
 def _coverage(segments: list[Segment], moments: list[float]) -> Coverage | None:

@@ -60,6 +60,7 @@ class Inputs:
     moments: list[float] = field(default_factory=list)  # when runs began and ended
     warnings: list[str] = field(default_factory=list)
     named: list[Path] = field(default_factory=list)  # as the user gave them
+    attached: Path | None = None  # the folder of an `attach` run, which is read by itself
 
     @property
     def usable(self) -> list[Path]:
@@ -79,6 +80,8 @@ class Inputs:
 
     @property
     def profiler(self) -> str:
+        if self.attached:
+            return "attach"
         profilers = set(map(profiler_of, self.usable))
         if "ncu" in profilers and len(profilers) > 1:
             raise UsageError(
@@ -126,6 +129,13 @@ def find(paths: list[Path]) -> Inputs:
         else:
             _add_file(inputs, path)
     _drop_exports_of_given_reports(inputs)
+    if inputs.attached and (
+        len(inputs.runs) > 1 or any(s.run != inputs.attached for s in inputs.sources.values())
+    ):
+        raise UsageError(
+            "an `attach` run cannot be added to other recordings.\n"
+            "Run `report` on each, or compare two with --against."
+        )
     return inputs
 
 
@@ -144,12 +154,14 @@ def _run_behind(path: Path) -> Path | None:
 
 
 def _add_run(inputs: Inputs, folder: Path) -> None:
-    if folder.resolve() in (
-        source.run for source in inputs.sources.values() if source.segment.started
-    ):
+    read = (source.run for source in inputs.sources.values() if source.segment.started)
+    if folder.resolve() in (*read, inputs.attached):
         return
     run = manifest.load(folder)
-    if not run.segments:
+    if run.profiler == "attach":
+        inputs.attached = folder.resolve()
+        inputs.warnings += run.missing
+    elif not run.segments:
         ended = "" if run.exit_code is None else f", with exit code {run.exit_code}"
         raise UsageError(
             f"the run in {folder} has recorded no segment (its state is {run.state}{ended})."

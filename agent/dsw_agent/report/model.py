@@ -7,6 +7,8 @@ from msgspec import UNSET, Struct, UnsetType, field, json, structs
 METRICS = ("sm_active_percent", "tensor_active_percent", "dram_read_percent", "dram_write_percent")
 SM, TENSOR, READ, WRITE = METRICS
 DRAM_METRICS = (READ, WRITE)
+# These stand in for the kernels and copies of a recording that has only metrics.
+BUSY, PCIE = "busy_percent", ("pcie_in_percent", "pcie_out_percent")
 MIN_STEADY_LAUNCHES = 20  # with fewer, start-up cannot be separated from the rest
 _UNTRACED_POINTS = 25
 
@@ -265,6 +267,74 @@ class Drawing(Struct):
     number: int = 0
 
 
+class Line(Struct):
+    """A line of Python in one process: the innermost of the user's own, if the stack has one."""
+
+    pid: int
+    rank: int | None
+    function: str
+    file: str
+    line: int
+    share: float  # of the process's time
+    idle_share: float | None  # of its GPU's idle time, while there were metrics
+    calls: str | None  # the library's function that it is usually in
+    own: bool
+    in_loader: bool
+    helper: bool  # the process is a loader's worker, a launcher or the like
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}:{self.line} {self.function}"
+
+
+class StalledRank(Struct):
+    pid: int
+    rank: int | None
+    gpu_idle: bool | None  # None if its GPU is unknown
+    stood_still: bool = False  # on one line
+    where: str | None = None
+    stack: list[str] = []
+
+
+class Stall(Struct):
+    """`gpu` to `where` are of the rank that stands out, or else of any that stood still."""
+
+    started: float
+    seconds: float
+    gpu: int | None
+    pid: int | None
+    rank: int | None
+    stack: list[str]  # from the outside in
+    where: str | None
+    idle_gpus: list[int]
+    stands_out: bool
+    until_the_end: bool
+    ranks: list[StalledRank]
+
+
+class Utilization(Struct):
+    """From NVML, over the whole run."""
+
+    gpu: int
+    name: str
+    mean_percent: float | None
+    peak_memory_bytes: float | None
+    mean_power_watts: float | None
+
+
+class Activity(Struct):
+    started: float
+    ended: float
+    percent: dict[int, list[int | None]]  # by GPU, how busy it was in equal parts of that time
+
+
+class Flame(Struct):
+    name: str
+    share: float
+    own: bool
+    calls: list["Flame"] = []
+
+
 class Details(Struct):
     """For the page and for CSV, and too long for the JSON."""
 
@@ -273,6 +343,8 @@ class Details(Struct):
     slowest_step: Drawing | None = None
     old_typical_step: Drawing | None = None
     kernel_shares: dict[str, float] = {}  # of the steady state; ncu has none
+    activity: Activity | None = None
+    flames: list[Flame] = []
 
 
 class Report(Struct, kw_only=True):
@@ -303,6 +375,9 @@ class Report(Struct, kw_only=True):
     drift: list[Drift] | None  # None if there is no first and last to compare
     range_drift: list[RangeDrift] | None
     idle_drift: list[IdleDrift] | None
+    stacks: list[Line] = []
+    stalls: list[Stall] = []
+    utilization: list[Utilization] = []
     comparison: Comparison | UnsetType = UNSET
     details: Details = field(default_factory=Details)
 
@@ -336,7 +411,7 @@ TITLES = {
 }
 TABLES = (
     *("findings", "steps", "comparison", "gpus", "kernel_classes", "ranges"),
-    *(*TITLES, "dram", "drift", "range_drift", "segments"),
+    *(*TITLES, "dram", "drift", "range_drift", "segments", "stacks", "stalls"),
 )
 STEP_COLUMNS = (
     *("number", "segment", "started", "duration_ns"),

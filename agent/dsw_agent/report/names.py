@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 
 from dsw_agent.text import printable
 
@@ -82,6 +83,15 @@ def _words_of_mangled(name: str) -> str:
     )
 
 
+def clock(moment: float) -> str:
+    """In the local time zone, as the job's own log is."""
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(moment))
+
+
+def process_in_words(pid: int, rank: int | None) -> str:
+    return f"process {pid}" if rank is None else f"rank {rank}"
+
+
 def label_in_words(label: str) -> str:
     """A label of the GPU's time, such as `idle/input`."""
     use, detail, *_ = *label.split("/"), ""
@@ -103,4 +113,13 @@ _DETAILS = {
     "allocator": "allocating memory",
     "cpu": "other CPU work",
     "queued": "waiting for another stream or GPU",
+    # From metrics alone.
+    "memory": "kernels that DRAM limits",
+    "tensor": "kernels on the tensor cores",
+    "few_sms": "kernels on few SMs",
+    "unknown": "other kernels",
+    "pcie": "host and GPU",
+    "stall": "stalls",
+    "long": "long gaps",
+    "short": "short gaps",
 }

@@ -8,7 +8,7 @@ from dsw_agent.report.read.work import COPY, Work
 from dsw_agent.report.summary.arrays import sums_by
 from dsw_agent.report.summary.intervals import Union
 from dsw_agent.report.summary.segment import USES, Role, Summary, Timeline
-from dsw_agent.report.timeline import busy, cells, drawing, idle, ranges, whole_span
+from dsw_agent.report.timeline import busy, cells, drawing, from_metrics, idle, ranges, whole_span
 from dsw_agent.report.timeline.calls import Calls
 from dsw_agent.report.timeline.labels import Labels
 
@@ -30,6 +30,8 @@ def summarise(events: Events, step: str | None) -> Summary:
         samples = events.samples[number]() if number in events.samples else None
         if work or samples:
             summary.gpus[number] = whole_span.describe(events, number, work, samples)
+        if samples and not (work or events.tree.threads or summary.kernels_lost):
+            from_metrics.add(summary, number, summary.gpus[number], samples)
         del samples
         if work is not None:
             timeline = _of_gpu(events, work, step)
@@ -37,7 +39,7 @@ def summarise(events: Events, step: str | None) -> Summary:
             if events.recorded:
                 summary.ended_mid_job |= work.last > events.recorded[1] - _AT_THE_END_NS
     if not has_gpu_time:
-        summary.timelines = [_of_process(events, pid, step) for pid in events.tree.threads]
+        summary.timelines += [_of_process(events, pid, step) for pid in events.tree.threads]
     _count(events)
     return summary
 

@@ -82,7 +82,9 @@ def _mean_step(track: Track) -> Measure:
 def _span(before: Run, after: Run) -> Change | None:
     """One length on each side has no noise to measure, so it is never significant."""
     lengths = []
-    for _, steady in (before, after):
+    for report, steady in (before, after):
+        if report.profiler == "attach":
+            return None
         first, last = steady.parts[0], steady.parts[-1]
         whole = not (first.summary.began_mid_job or last.summary.ended_mid_job)
         if not whole or last.source.job_continued or first.is_before(last):

@@ -31,7 +31,7 @@ def warnings(parts: list[Part], report: Report) -> list[str]:
 
 def about_ranges(parts: list[Part], report: Report) -> str | None:
     """Why there are none, and what to do."""
-    if report.ranges or report.profiler != "nsys":
+    if report.ranges or report.profiler != "nsys" or report.details.activity:
         return None
     if cut := _cut(parts):
         name = clipped(printable(tree_name(cut.most_common(1)[0][0])))
@@ -60,7 +60,7 @@ def _lacks(part: Part, profiler: str) -> list[str]:
             "so the GPU's time is unknown. "
             + (cause if profiler == "nsys" else "Check that the profiler could load CUPTI.")
         ]
-    if profiler != "nsys" or part.source.metrics_only:
+    if profiler != "nsys" or part.source.metrics_only or any(g.busy for g in summary.gpus.values()):
         return []
     if not part.has_events:
         return ["No CUDA, NVTX or OS runtime events. See nsys's --trace."]

@@ -102,7 +102,9 @@ class _Series:
         )
         self.only_layers = any(each.only_layers for each in timelines)
         roles = [self._roles(each, later=place > 0) for place, each in enumerate(timelines)]
-        start_up = self._mark_start_up(timelines, roles) if self.main else 0
+        # Metrics alone are taken in the middle of a job.
+        has_start = self.main and self.main.source != "metrics"
+        start_up = self._mark_start_up(timelines, roles) if has_start else 0
 
         lengths = np.concatenate([np.diff(each.edges) for each in timelines])
         time = np.bincount(np.concatenate(roles), lengths, len(Role))

@@ -40,11 +40,14 @@ def find(report: Report, steady: SteadyState) -> tuple[list[Finding], str | None
 
 
 def _what_was_checked(job: Job) -> str:
+    if job.report.profiler == "attach" and not job.steady.gpus:
+        idle_time = ", and NVML shows little idle time" * bool(job.report.utilization)
+        return f"None. The job did not stall{idle_time}. Without GPU metrics, that is all."
     if not job.steady.gpus:
         if job.report.steps is None:
             return "None. No GPU work was recorded, and there are no steps."
         return "None. No steps are far slower than the others. No GPU work was recorded."
-    if not work_repeats(job.report):
+    if not (work_repeats(job.report) or job.report.details.activity):
         return "None. Too few kernels ran to separate start-up from the job's normal work."
     if any(map(has_untraced_work, job.report.gpus)):
         return "None. The GPU's idle time was not checked: see the warning."

@@ -52,10 +52,11 @@ class Job:
 
     @cached_property
     def slow(self) -> slow_steps.SlowSteps | None:
-        """The lead's slow steps, if they are a finding. Those that wait for input are not."""
+        """The lead's slow steps, if they are a finding. Input and stalls have their own."""
         if self.steady.lead is None or (slow := slow_steps.of(self.steady.lead)) is None:
             return None
-        is_input = slow.by_label.get("idle/input", 0) >= 0.75 * slow.excess_ns
+        waits_ns = slow.by_label.get("idle/input", 0) + slow.by_label.get("idle/stall", 0)
+        is_input = waits_ns >= 0.75 * slow.excess_ns
         large = slow.excess_ns >= self.MIN_SHARE * self.steady.span_ns / len(self.steady.tracks)
         return slow if large and not is_input else None
 

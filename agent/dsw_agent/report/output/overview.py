@@ -16,6 +16,7 @@ from dsw_agent.report.model import (
     Report,
 )
 from dsw_agent.report.names import clipped, nanoseconds, short_name
+from dsw_agent.report.output import outside
 from dsw_agent.report.output.tables import (
     MISSING,
     Bar,
@@ -49,6 +50,8 @@ def title(reports: list[str]) -> str:
 
 
 def headline(report: Report) -> str:
+    if report.profiler == "attach":
+        return outside.headline(report)
     read = sum(segment.problem is None for segment in report.segments)
     total = len(report.segments)
     words = f"{read}{f' of {total}' if read < total else ''} segment{'s' if total > 1 else ''}"
@@ -63,9 +66,11 @@ def about_the_run(report: Report) -> list[str]:
     lines = []
     for run in report.runs:
         gpus = [f"{run.gpus.count(name)} x {name}" for name in dict.fromkeys(run.gpus)]
-        version = run.profiler_version and f"{report.profiler} {run.profiler_version}"
+        is_attach = report.profiler == "attach"  # its version is nsys's, and it has no job's code
+        program = "nsys" if is_attach else report.profiler
+        version = run.profiler_version and f"{program} {run.profiler_version}"
         state = {"running": "still running", "failed": "the run failed"}.get(run.state)
-        exited = run.exit_code is not None and f"exit code {run.exit_code}"
+        exited = run.exit_code is not None and not is_attach and f"exit code {run.exit_code}"
         facts = [run.host and f"host {run.host}", *gpus, version, state, exited]
         if known := ", ".join(fact for fact in facts if fact):
             lines.append(f"Run {run.folder}: {known}")

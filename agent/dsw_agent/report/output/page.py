@@ -11,7 +11,14 @@ from markupsafe import Markup, escape
 
 from dsw_agent.report import names
 from dsw_agent.report.model import Comparison, Drift, Report, Steps
-from dsw_agent.report.output import changes, overview, step_picture, tables
+from dsw_agent.report.output import (
+    changes,
+    outside,
+    outside_pictures,
+    overview,
+    step_picture,
+    tables,
+)
 from dsw_agent.text import printable
 from dsw_agent.units import format_duration
 
@@ -56,8 +63,10 @@ def render(report: Report) -> str:
         comparison=comparison,
         overview=overview,
         changes=changes,
+        outside=outside,
+        outside_pictures=outside_pictures,
         names=names,
-        title=overview.title([segment.report for segment in report.segments]),
+        title=overview.title([s.report for s in report.segments] or [report.runs[0].folder]),
         tables=tables.long_tables(report, TABLE_ROWS),
         pictures=step_picture.pictures(report.details),
         picture_legend=step_picture.legend,
@@ -79,7 +88,7 @@ def _clock(moment: float) -> str:
 
 
 def _timeline(report: Report) -> list[Stretch]:
-    if (run := report.coverage) is None:
+    if (run := report.coverage) is None or not report.segments:
         return []
     stretches = []
 

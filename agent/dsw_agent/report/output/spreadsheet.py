@@ -19,6 +19,8 @@ _ROW_TYPES: dict[str, type[Struct]] = {
     "kernel_classes": model.KernelClass,
     "ranges": model.Range,
     "range_drift": model.RangeDrift,
+    "stacks": model.Line,
+    "stalls": model.Stall,
 }
 
 Table = tuple[Sequence[str], Sequence[Sequence[object]]]  # the headings and the rows
@@ -37,7 +39,7 @@ def _listed(report: model.Report, table: str) -> Table:
     rows = getattr(report, table) or []
     row_type = type(rows[0]) if rows else _ROW_TYPES.get(table, model.Timing)
     # A dictionary of metrics becomes a column for each, and other nested values are left out.
-    fields = [name for name in row_type.__struct_fields__ if name != "steady"]
+    fields = [name for name in row_type.__struct_fields__ if name not in ("steady", "ranks")]
     headings = [n for name in fields for n in (model.METRICS if name == "metrics" else [name])]
     return headings, [
         [

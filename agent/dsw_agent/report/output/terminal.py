@@ -8,7 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from dsw_agent.report.model import JOB, Comparison, Report
-from dsw_agent.report.output import changes, overview, tables
+from dsw_agent.report.output import changes, outside, overview, tables
 from dsw_agent.text import printable
 
 LONG_ROWS = 15
@@ -68,7 +68,11 @@ def _comparison(console: Console, comparison: Comparison, rows: int) -> None:
 
 
 def _answers(console: Console, report: Report, job: list[str], long: bool) -> None:
+    _table(console, outside.stalls(report, 3 * LONG_ROWS if long else SHORT_ROWS + 1))
     _table(console, overview.gpu_time(report))
+    _table(console, outside.utilization(report))
+    _table(console, outside.stacks(report, 2 * LONG_ROWS if long else SHORT_ROWS + 1))
+    _table(console, outside.stacks(report, LONG_ROWS if long else SHORT_ROWS - 2, helpers=True))
     _table(console, overview.idle_calls(report, LONG_ROWS if long else SHORT_ROWS - 1))
     if lines := overview.steps(report, 100 if long else 8):
         console.print(Text.assemble(("\nSteps  ", "bold"), "\n".join(lines)))
@@ -80,6 +84,8 @@ def _answers(console: Console, report: Report, job: list[str], long: bool) -> No
     _table(console, overview.drift(report, LONG_ROWS if long else SHORT_ROWS - 2))
     _table(console, overview.kernel_classes(report, LONG_ROWS if long else SHORT_ROWS - 1))
     _table(console, overview.kernels(report, LONG_ROWS if report.profiler == "ncu" else SHORT_ROWS))
+    if advice := outside.next_step(report):
+        console.print(Text(f"\n{advice}"), width=min(console.width, TEXT_WIDTH))
     if top := report.top_kernel:
         line = top.ncu_command.removesuffix(JOB) + (shlex.join(job) or JOB)
         console.print(Text(f"\n{overview.ncu_hint(report)}"), no_wrap=True, overflow="ellipsis")

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 
 from dsw_agent.report.model import TITLES, Drawing
 from dsw_agent.report.summary.arrays import Integers
+from dsw_agent.report.summary.busy import Busy
 from dsw_agent.report.summary.dram import Traffic
 from dsw_agent.report.summary.tally import Tally
 
@@ -72,6 +73,7 @@ class Device(Struct):
     peak_bytes_per_second: int = 0
     multiprocessors: int = 0
     compute_major: int = 0
+    bus_id: str = ""
 
 
 class Gpu(Struct):
@@ -81,6 +83,7 @@ class Gpu(Struct):
     # By metric: for each of the three parts, the sum of value * time, and the time with samples.
     metrics: dict[str, Integers] = {}
     traffic: Traffic | None = None
+    busy: Busy | None = None  # only where there are metrics alone
     pid: int | None = None  # of the process that gave it the most work
     # By path: "kernel_ns", "launches", "idle_before", "idle_during", "idle_after", "sampled_ns",
     # and the sum of value * time of each metric.

@@ -8,7 +8,7 @@ from pathlib import Path
 from dsw_agent.report.inputs import Unreadable
 from dsw_agent.report.read.events import Events
 from dsw_agent.report.read.nsys import activity, nvtx, origin, tables
-from dsw_agent.report.read.nsys.export import Export
+from dsw_agent.report.read.nsys.export import Column, Export
 from dsw_agent.report.read.nsys.metrics import Metrics
 from dsw_agent.report.read.nsys.sqlite import SqliteExport
 from dsw_agent.report.summary.segment import Device, Summary
@@ -75,13 +75,21 @@ def _read(export: Export, into: Events) -> None:
     into.recorded = _read_clock(export, into.summary)
     origin.read(export, into.summary)
     nvtx.read(export, into)
-    metrics = Metrics(export, into.spool)
+    metrics = Metrics(export, into.spool, alone=not _has_work(export))
     into.samples = {gpu: partial(metrics.load, gpu) for gpu in metrics.gpus}
     columns = "id", "name", "memoryBandwidth", "smCount", "computeMajor"
-    for number, name, *figures in export.rows("TARGET_INFO_GPU", *columns):
-        into.devices[number] = Device(name or "", *(figure or 0 for figure in figures))
+    for number, name, *figures, bus_id in export.rows("TARGET_INFO_GPU", *columns, "busLocation"):
+        peak, multiprocessors, major = (figure or 0 for figure in figures)
+        into.devices[number] = Device(name or "", peak, multiprocessors, major, str(bus_id or ""))
     activity.read(export, into)
     _read_diagnostics(export, {pid for _, pid in into.work}, into.summary)
+
+
+def _has_work(export: Export) -> bool:
+    present = (work.table for work in tables.WORK if work.table in export.tables)
+    return any(
+        len(chunk[0]) for table in present for chunk in export.chunks(table, Column("start"))
+    )
 
 
 def _read_clock(export: Export, into: Summary) -> tuple[int, int] | None:

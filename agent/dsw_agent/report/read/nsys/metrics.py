@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsw_agent.report.inputs import Unreadable
-from dsw_agent.report.model import METRICS
+from dsw_agent.report.model import BUSY, METRICS, PCIE
 from dsw_agent.report.read.nsys.export import Column, Export
 from dsw_agent.report.read.spool import Spool
 from dsw_agent.report.summary.arrays import Integers, groups
@@ -17,23 +17,25 @@ from dsw_agent.report.summary.samples import Samples
 _DRAM = "(?:DRAM|VRAM|GPU Memory) {} (?:Throughput|Bandwidth)"
 _TENSOR = "Tensor Active(?: / FP16 Active)?|SM Tensor Pipe Active"
 _NAMES = ("SMs? Active", f"(?:{_TENSOR})", _DRAM.format("Read"), _DRAM.format("Write"))
+_NAMES_IF_ALONE = ("GR Active", "PCIe RX Throughput", "PCIe TX Throughput")
 # The same names with another unit in brackets are not percentages, and must not match.
 _PATTERNS = {
     metric: re.compile(rf"{name}(?: \[Throughput %\])?", re.IGNORECASE)
-    for metric, name in zip(METRICS, _NAMES, strict=True)
+    for metric, name in zip((*METRICS, BUSY, *PCIE), _NAMES + _NAMES_IF_ALONE, strict=True)
 }
 _LOST = -1
 
 
 class Metrics:
-    def __init__(self, export: Export, spool: Spool) -> None:
+    def __init__(self, export: Export, spool: Spool, alone: bool) -> None:
+        """`alone` says that there are no kernels and copies, so that more metrics are needed."""
         self._spool = spool
         # By type, then by metric: its id, or its JSON key in the old form. Ids differ from one
         # recording to the next, so only the names can tell.
         self._keys: dict[int, dict[str, int | str]] = {}
         for type_id, key, name in _metric_names(export):
             for metric, pattern in _PATTERNS.items():
-                if pattern.fullmatch(name or ""):
+                if (alone or metric in METRICS) and pattern.fullmatch(name or ""):
                     self._keys.setdefault(type_id, {})[metric] = key
         self._types = {type_id & 0xFF: type_id for type_id in self._keys}
         if self._keys:

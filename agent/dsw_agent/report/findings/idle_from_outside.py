@@ -1,0 +1,94 @@
+"""The GPU is idle, and only its metrics or NVML show that. Python stacks tell where."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+
+from dsw_agent.report.findings.job import Job, quoted
+from dsw_agent.report.model import Finding, Line
+
+_IN_USE_PERCENT = 1
+_FIXES = {
+    "input": "Give the loader more workers, or make each sample cheaper to read and decode.",
+    "cpu": "Make that code faster, or run it in the background.",
+}
+
+
+def find(job: Job) -> Iterator[Finding]:
+    if job.steady.gpus:
+        yield from _from_metrics(job)
+    else:
+        yield from _from_nvml(job)
+
+
+def _from_metrics(job: Job) -> Iterator[Finding]:
+    if job.share("idle") < job.MIN_IDLE:
+        return
+    # A GPU that was idle from the start has no stall, which takes one that was working.
+    long = job.share("idle/long", *["idle/stall"] * (not job.report.stalls))
+    if long >= job.MIN_SHARE:
+        line, share = _top_line(job, by_idle_time=True)
+        cause = "input" if line and line.in_loader else "cpu"
+        evidence = "To see which Python line runs meanwhile, use `dsw-agent attach`."
+        if line:
+            evidence = f"{share:.0%} of all idle time is in {_place(line)}. {_FIXES[cause]}"
+        elif job.report.profiler == "attach":
+            evidence = "Too few Python stacks were taken meanwhile to say on which line."
+        opening = f"{job.the_gpu_is} idle {job.amount(long)}, in gaps of a millisecond or more."
+        yield job.finding("gpu_idle", cause, long, line.where if line else None, opening, evidence)
+    if (short := job.share("idle/short")) >= job.MIN_SHARE:
+        yield job.finding(
+            "gpu_idle",
+            "launches",
+            short,
+            None,
+            f"{job.the_gpu_is} idle {job.amount(short)} in short gaps between kernels.",
+            "The CPU probably cannot launch them fast enough: use a larger batch, or CUDA graphs.",
+        )
+
+
+def _from_nvml(job: Job) -> Iterator[Finding]:
+    """NVML's means are too coarse to tell which line runs in the gaps."""
+    report = job.report
+    means = [gpu.mean_percent for gpu in report.utilization if gpu.mean_percent is not None]
+    if not means or not (activity := report.details.activity):
+        return
+    in_use = [mean for mean in means if mean >= _IN_USE_PERCENT] or means
+    stalled = sum(s.seconds * min(1, len(s.idle_gpus) / len(in_use)) for s in report.stalls)
+    share = 1 - fmean(in_use) / 100 - stalled / (activity.ended - activity.started)
+    if share < job.MIN_IDLE:
+        return
+    line, line_share = _top_line(job, by_idle_time=False)
+    is_input = bool(line and line.in_loader and line_share >= share / 2)
+    yield job.finding(
+        "gpu_idle",
+        "input" if is_input else None,
+        share,
+        line.where if line and is_input else None,
+        f"NVML shows no kernel on the GPU{'s' * (len(in_use) > 1)} for {share:.0%} of the time"
+        f"{', apart from stalls' * bool(stalled)}.",
+        f"Python spends {line_share:.0%} of its time in {_place(line)}." if line else "",
+        _FIXES["input"] if is_input else "GPU metrics would show which line runs in the gaps.",
+    )
+
+
+def _top_line(job: Job, by_idle_time: bool) -> tuple[Line | None, float]:
+    """With its mean share among the ranks. A stall's line has a finding of its own."""
+    shares = {
+        (line.pid, line.where): (line, share)
+        for line in job.report.stacks
+        if not line.helper and (share := line.idle_share if by_idle_time else line.share)
+    }
+    stalled = {stall.where for stall in job.report.stalls}
+    totals: dict[str, float] = defaultdict(float)
+    for line, share in shares.values():
+        totals[line.where] += share
+    if not totals:
+        return None, 0
+    place = max(totals, key=lambda where: (where not in stalled, totals[where]))
+    line = next(line for line, _ in shares.values() if line.where == place)
+    return line, totals[place] / len({pid for pid, _ in shares})
+
+
+def _place(line: Line) -> str:
+    return quoted(line.where) + (f", which calls {quoted(line.calls)}" if line.calls else "")
