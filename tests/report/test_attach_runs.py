@@ -37,7 +37,7 @@ def test_the_idle_time_goes_to_the_line_that_ran_even_where_a_step_has_few_sampl
     lines = by_line(report)
     assert (lines[40]["file"], lines[40]["function"]) == ("train.py", "load")
     assert [lines[n]["share"] for n in (40, 5, 12)] == pytest.approx([0.34, 0.23, 0.43], abs=0.05)
-    assert lines[40]["idle_share"] > 0.85  # plain overlap gives about 0.55
+    assert lines[40]["idle_share"] > 0.85  # plain overlap gives about 0.47
     assert lines[5]["calls"] == "torch/nn/linear.py forward"
     assert (report["profiler"], report["steps"]["source"]) == ("attach", "metrics")
     assert report["steps"]["mean_ns"] == pytest.approx(35e6, rel=0.01)
@@ -112,6 +112,15 @@ def test_an_idle_gpu_is_a_stall_only_after_it_has_worked(run):
     report = report_of(run.save())
     (stall,) = report["stalls"]
     assert (stall["started"] - EPOCH, stall["seconds"], stall["gpu"]) == (30, 4, 0)
+
+
+@pytest.mark.parametrize("stack", [LOAD, SAVE])
+def test_the_line_of_the_usual_idle_time_is_found_beside_a_stall(run, stack):
+    doings = with_stall(stack, 4, before=3, after=3)
+    findings = report_of(run.thread(doings).metrics(doings, WORKING).save())["findings"]
+    assert [(each["kind"], each["where"]) for each in findings] == [
+        *(("stall", stack[1]), ("gpu_idle", LOAD[1]))
+    ]
 
 
 def test_a_stall_within_a_segment_is_not_counted_again_as_idle_time_or_a_slow_step(run):

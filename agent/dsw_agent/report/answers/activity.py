@@ -17,12 +17,13 @@ _READING_SECONDS = 2.5  # the longest time that one of NVML's readings speaks fo
 def number_as_nvml_does(parts: list[Part], watched: Watched) -> None:
     """nsys has its own numbers for the GPUs. Their bus ids tell which is which."""
     numbers = {gpu.bus_id[-12:].lower(): number for number, gpu in watched.gpus.items()}
+    numbers.pop("", None)
     for summary in (part.summary for part in parts):
         new = {
             old: numbers.get(gpu.device.bus_id[-12:].lower()) for old, gpu in summary.gpus.items()
         }
-        if len(new) == len(numbers) == 1:
-            new = dict(zip(new, numbers.values(), strict=True))
+        if len(new) == len(watched.gpus) == 1:
+            new = dict(zip(new, watched.gpus, strict=True))
         known = {old: number for old, number in new.items() if number is not None}
         if known:  # nsys may have recorded other people's GPUs too
             summary.gpus = {number: summary.gpus[old] for old, number in known.items()}

@@ -73,21 +73,39 @@ def _from_nvml(job: Job) -> Iterator[Finding]:
 
 
 def _top_line(job: Job, by_idle_time: bool) -> tuple[Line | None, float]:
-    """With its mean share among the ranks. A stall's line has a finding of its own."""
+    """With its mean share among the ranks. Stalls have a finding of their own, so they lose."""
     shares = {
         (line.pid, line.where): (line, share)
         for line in job.report.stacks
         if not line.helper and (share := line.idle_share if by_idle_time else line.share)
     }
-    stalled = {stall.where for stall in job.report.stalls}
     totals: dict[str, float] = defaultdict(float)
     for line, share in shares.values():
         totals[line.where] += share
     if not totals:
         return None, 0
-    place = max(totals, key=lambda where: (where not in stalled, totals[where]))
+    count, stalled = len({pid for pid, _ in shares}), _stalled_shares(job, by_idle_time)
+    place = max(totals, key=lambda where: totals[where] / count - stalled[where])
     line = next(line for line, _ in shares.values() if line.where == place)
-    return line, totals[place] / len({pid for pid, _ in shares})
+    return line, totals[place] / count
+
+
+def _stalled_shares(job: Job, of_idle_time: bool) -> dict[str | None, float]:
+    """By line, the part of the ranks' time, or of the GPUs' idle time, that lies in stalls."""
+    report, shares = job.report, defaultdict[str | None, float](float)
+    whole = report.details.activity
+    spans = [(whole.started, whole.ended)] if whole else []
+    total = sum(until - since for since, until in spans)
+    if of_idle_time:
+        spans = [(s.started, s.ended) for s in report.segments if s.started and s.ended]
+        total = fmean(gpu.idle_ns for gpu in report.gpus) / 1e9
+    for stall in report.stalls:
+        ended = stall.started + stall.seconds
+        seconds = sum(max(0, min(ended, b) - max(stall.started, a)) for a, b in spans)
+        for rank in stall.ranks:
+            counts = not of_idle_time or rank.gpu_idle is not False
+            shares[rank.where] += counts * seconds / max(total, 1e-9) / len(stall.ranks)
+    return shares
 
 
 def _place(line: Line) -> str:

@@ -12,7 +12,7 @@ from dsw_agent.report.summary.busy import (
     Busy,
 )
 from dsw_agent.report.summary.dram import LIMITING_PERCENT
-from dsw_agent.report.summary.samples import Samples
+from dsw_agent.report.summary.samples import SAMPLED, Samples
 from dsw_agent.report.summary.segment import MAX_BLOCKS, USES, Gpu, Role, Summary, Timeline
 from dsw_agent.report.timeline.idle import LONG_NS
 
@@ -23,7 +23,7 @@ _BIN_NS, _MOST_BINS = 1_000_000, 1 << 17
 
 
 def add(summary: Summary, number: int, gpu: Gpu, samples: Samples) -> None:
-    """Complete `gpu`, which has the means of its metrics, and give it a timeline."""
+    """Fill in `gpu` and give it a timeline. All sampled time counts, since no start-up shows."""
     from dsw_agent.report.steps.from_metrics import step_starts  # its part of scipy loads slowly
 
     if SM not in samples.values:
@@ -37,9 +37,8 @@ def add(summary: Summary, number: int, gpu: Gpu, samples: Samples) -> None:
         if (use := USES.index(label.partition("/")[0])) < len(gpu.busy_ns):
             gpu.busy_ns[use] += timeline.time[label].sum()
     gpu.pid, gpu.parts_ns = 0, np.array([0, samples.periods.sum(), 0])
-    gpu.metrics = {
-        name: sums.sum(axis=1)[:, None] * [0, 1, 0] for name, sums in gpu.metrics.items()
-    }
+    sums = samples.sums(samples.times[[0, 0, -1]], samples.times[[0, -1, -1]])
+    gpu.metrics = {name: np.stack([sums[name], sums[SAMPLED]]) for name in samples.values}
     if gpu.busy_ns.sum() < WORKING_SHARE * gpu.parts_ns.sum():  # findings pass over such a GPU
         timeline.time = {name: ns for name, ns in timeline.time.items() if name.startswith("idle")}
     if summary.started is not None:
