@@ -147,7 +147,8 @@ def _steps(folder: Path) -> list[Row]:
     return [
         Row(
             f"`report` on {MANY_STEPS:,} steps: time and memory beyond start-up",
-            f"{growth[0]:.1f} and {growth[1]:.1f} times ({ours.seconds:.2f} s, {ours.megabytes:.0f} MB)",
+            f"{ours.seconds:.2f} s, {ours.megabytes:.0f} MB: "
+            f"{growth[0]:.1f} and {growth[1]:.1f} times",
             f"a tenth of them: {tenth.seconds:.2f} s, {tenth.megabytes:.0f} MB",
             "about ten times (13 at most)",
             max(growth) <= 13,
