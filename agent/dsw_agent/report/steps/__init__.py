@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from dsw_agent.report.read.events import Events
 from dsw_agent.report.read.work import Work
 from dsw_agent.report.steps import layers
@@ -38,4 +40,8 @@ def find(events: Events, pid: int, work: Work | None, waits: Integers, wanted: s
             outer = ranges.outermost()
             if outer and (loop is None or 2 * len(outer.edges) <= len(loop.edges) + 1):
                 loop = outer
-    return Found(loop, only_layers, sequence.loop_after(int(loop.edges[-1])) if loop else None)
+    if loop is None:
+        return Found(None, only_layers)
+    # What follows the last start is first of all the last step, whose layers repeat too.
+    last_end = loop.edges[-1] + 1.2 * np.median(np.diff(loop.edges))
+    return Found(loop, False, sequence.loop_after(int(last_end)))

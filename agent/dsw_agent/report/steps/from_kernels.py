@@ -106,9 +106,8 @@ class Sequence:
         return step
 
     def loop_after(self, moment: int) -> tuple[int, int] | None:
-        if moment >= self._work.last or not len(self.starts):
+        if moment >= self._work.last:
             return None
-        # What follows the last start is first of all the last step, whose layers repeat too.
         first = int(np.searchsorted(self.starts, moment))
         turns = self.main_loop(first) if len(self.starts) - first >= 3 else None
         return None if turns is None else tuple(self.starts[turns.anchors[[0, -1]]].tolist())

@@ -32,11 +32,14 @@ class Numbering(dict[Name, int]):
 
 def distinct(values: Integers) -> tuple[list[int], Integers]:
     """The distinct values in order, and each element's position among them."""
-    if len(values) and (span := int(values.max()) - int(values.min())) < 4 * len(values):
-        offsets = values - values.min()  # ids lie close together, so nothing has to be sorted
-        present = np.zeros(span + 1, bool)
+    least, most = (int(values.min()), int(values.max())) if len(values) else (0, 0)
+    if len(values) and least == most:
+        return [least], np.zeros(len(values), np.int64)
+    if most - least < 4 * len(values):
+        offsets = np.subtract(values, least, dtype=np.int64)  # ids lie close, so no sort is needed
+        present = np.zeros(most - least + 1, bool)
         present[offsets] = True
-        return (np.flatnonzero(present) + values.min()).tolist(), (np.cumsum(present) - 1)[offsets]
+        return (np.flatnonzero(present) + least).tolist(), (np.cumsum(present) - 1)[offsets]
     found, positions = np.unique(values, return_inverse=True)
     return found.tolist(), positions
 
@@ -99,3 +102,12 @@ def groups(keys: Integers) -> Iterator[tuple[int, Integers | slice]]:
     elif values:
         order = np.argsort(places.astype(np.min_scalar_type(len(values))), kind="stable")
         yield from zip(values, np.split(order, np.cumsum(np.bincount(places))[:-1]), strict=True)
+
+
+def places_among(edges: Integers, moments: Integers) -> Integers:
+    """How many edges lie at or before each moment. It is fast where the moments lie close."""
+    if not len(moments):
+        return np.empty(0, np.int64)
+    first, after = np.searchsorted(edges, [moments.min(), moments.max()], side="right")
+    places: Integers = first + np.searchsorted(edges[first:after], moments, side="right")
+    return places

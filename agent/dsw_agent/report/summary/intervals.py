@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dsw_agent.report.summary.arrays import Integers, slices
+from dsw_agent.report.summary.arrays import Integers, places_among, slices
 
 LONG_AGO = -(1 << 62)
 
@@ -42,7 +42,7 @@ class Union:
         """The time covered before each moment."""
         if not len(self.starts):
             return np.zeros_like(moments)
-        last = np.maximum(np.searchsorted(self.starts, moments, side="right") - 1, 0)
+        last = np.maximum(places_among(self.starts, moments) - 1, 0)
         before = np.where(last > 0, self._totals[last - 1], 0)
         covered: Integers = np.clip(
             before + moments - self.starts[last], before, self._totals[last]
@@ -68,8 +68,8 @@ def without_overlap(starts: Integers, ends: Integers, reached: int) -> tuple[Int
 
 def cut(starts: Integers, ends: Integers, edges: Integers) -> tuple[Integers, ...]:
     """Cut intervals at the edges. For each piece: its interval, start, end and the edges before."""
-    first = np.searchsorted(edges, starts, side="right")
-    extra = np.maximum(np.searchsorted(edges, ends) - first, 0)
+    first = places_among(edges, starts)
+    extra = np.maximum(places_among(edges, ends - 1) - first, 0)
     if not extra.any():
         return np.arange(len(starts)), starts, ends, first
     rows = np.repeat(np.arange(len(starts)), extra + 1)

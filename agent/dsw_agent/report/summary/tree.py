@@ -11,6 +11,7 @@ from dsw_agent.report.summary.arrays import (
     Numbering,
     groups,
     order_by,
+    places_among,
     running_total,
     sums_by,
 )
@@ -34,7 +35,7 @@ class Innermost(NamedTuple):
     paths: Integers  # one more than the bounds, for the time before the first
 
     def at(self, moments: Integers) -> Integers:
-        return self.paths[np.searchsorted(self.bounds, moments, side="right")]
+        return self.paths[places_among(self.bounds, moments)]
 
 
 class Tree:

@@ -9,7 +9,7 @@ from dsw_agent.report.model import MIN_STEADY_LAUNCHES
 from dsw_agent.report.read.events import Events
 from dsw_agent.report.read.work import COPY, Work
 from dsw_agent.report.steps import Found
-from dsw_agent.report.summary.arrays import Integers
+from dsw_agent.report.summary.arrays import Integers, places_among
 from dsw_agent.report.summary.intervals import LONG_AGO
 from dsw_agent.report.summary.segment import MAX_BLOCKS, Role
 
@@ -42,7 +42,7 @@ class Cells(NamedTuple):
         return self.settled + np.flatnonzero(self.roles[self.settled :] == Role.STEP)
 
     def holding(self, moments: Integers) -> Integers:
-        return np.searchsorted(self.edges[1:-1], moments, side="right")
+        return places_among(self.edges[1:-1], moments)
 
 
 def start_up_steps(durations: Integers, median: float) -> int:
@@ -77,8 +77,8 @@ def cut(events: Events, pid: int, work: Work | None, found: Found) -> Cells:
     before = [min(first, opens), min(since, cut_step), cut_step]
     after = [closes + period, *(found.later_loop or (closes, closes)), until, last]
     after = np.maximum.accumulate(np.clip(after, closes, max(last, closes))).tolist()
-    if after[2] - after[1] < period:
-        after[2] = after[1]  # those were the layers of the last step
+    if after[1] - after[0] < period:
+        after[1] = after[0]  # the later loop's first turn
     edges = np.concatenate([before, loop.edges, after])
     cpu_edges = np.concatenate([before, loop.cpu_edges, after])
     cpu_edges = np.minimum.accumulate(cpu_edges[::-1])[::-1]

@@ -1,6 +1,6 @@
 """Reads what ran on the GPUs and what the CPU called."""
 
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from dsw_agent.report.read.nsys import tables
 from dsw_agent.report.read.nsys.export import Column, Export, pids_of, tids_of
 from dsw_agent.report.summary.arrays import distinct, groups
 
-_TIMES = Column("start"), Column("end")
+_TIMES = Column("start"), Column("end", near="start")
 
 
 def read(export: Export, into: Events) -> None:
@@ -33,7 +33,7 @@ def _read_work(export: Export, work: tables.Work, into: Events) -> None:
     for starts, ends, keys, processes, devices, streams, ids, *more in export.chunks(
         work.table, *columns, *work.size, *work.memories
     ):
-        sizes = np.prod(more[: len(work.size)] or [np.zeros_like(starts)], axis=0)
+        sizes = reduce(np.multiply, more[: len(work.size)] or [np.zeros_like(starts)])
         pageable = np.any([memory == 0 for memory in more[len(work.size) :]], axis=0)
         kinds = into.kinds.of_ids(keys << 1 | pageable, kind_of)
         for key, rows in groups(pids_of(processes) << 16 | devices & 0xFFFF):

@@ -13,6 +13,7 @@ class Column(NamedTuple):
     name: str
     default: int | None = None  # for a null or an absent column; without one, those are errors
     texts: Numbering[str] | None = None  # turns a column of text into numbers, and null into ""
+    near: str | None = None  # an earlier column; the short difference is quicker to read
 
 
 class Export(ABC):

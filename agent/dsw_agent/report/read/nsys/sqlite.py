@@ -45,7 +45,8 @@ class SqliteExport(Export):
             return
         present = self._columns(table)
         # A list as text is parsed three times as fast as one Python object for each cell.
-        lists = [f"group_concat({_integer(c, present)})" for c in columns if c.texts is None]
+        asked = [c for c in columns if c.texts is None and (c.name in present or c.default is None)]
+        lists = [f"group_concat({_integer(c, present.get(c.name, False))})" for c in asked]
         wanted = " OR ".join(f"{only[0]} = {int(value)}" for value in only[1]) if only else "1"
         sources = (f"FROM {table} WHERE {span} AND ({wanted})" for span in self._spans(table))
         with ThreadPoolExecutor(THREADS) as pool:
@@ -53,29 +54,40 @@ class SqliteExport(Export):
             for source in sources:
                 ahead.append((source, pool.submit(self._integers, table, lists, source)))
                 if len(ahead) > THREADS:
-                    yield from self._with_texts(columns, *ahead.popleft())
+                    yield from self._completed(columns, asked, *ahead.popleft())
             while ahead:
-                yield from self._with_texts(columns, *ahead.popleft())
+                yield from self._completed(columns, asked, *ahead.popleft())
 
     def _integers(self, table: str, lists: list[str], source: str) -> list[Integers]:
         with contextlib.closing(self._connect()) as connection:
+            connection.text_factory = bytes
             ((count, *texts),) = _run(connection, f"SELECT count(*), {', '.join(lists)} {source}")
-        parsed = [np.fromstring(text or "", np.int64, sep=",") for text in texts]
-        if any(len(array) != count for array in parsed):
-            raise Unreadable(f"its table {table} has rows with missing values")
-        return parsed
+        with contextlib.suppress(ValueError):
+            parsed = [np.fromstring(text or b"", np.int64, sep=",") for text in texts]
+            if all(len(array) == count for array in parsed):
+                return parsed
+        raise Unreadable(f"its table {table} has rows with missing values")
 
-    def _with_texts(
-        self, columns: tuple[Column, ...], source: str, integers: Future[list[Integers]]
+    def _completed(
+        self,
+        columns: tuple[Column, ...],
+        asked: list[Column],
+        source: str,
+        integers: Future[list[Integers]],
     ) -> Iterator[list[Integers]]:
-        chunk = integers.result()
-        if not len(chunk[0]):
+        """With the columns of text, and those that the table lacks."""
+        found = dict(zip((column.name for column in asked), integers.result(), strict=True))
+        if not (size := len(found[asked[0].name])):
             return
-        for place, column in enumerate(columns):
-            if column.texts is not None:
-                rows = self._query(f"SELECT coalesce(CAST({column.name} AS TEXT), '') {source}")
-                chunk.insert(place, column.texts.of(text for (text,) in rows))
-        yield chunk
+        for name, default, texts, near in columns:
+            if texts is not None:
+                rows = self._query(f"SELECT coalesce(CAST({name} AS TEXT), '') {source}")
+                found[name] = texts.of(text for (text,) in rows)
+            elif name not in found:
+                found[name] = np.full(size, default)
+            elif near:
+                found[name] += found[near]
+        yield [found[column.name] for column in columns]
 
     def _spans(self, table: str) -> Iterator[str]:
         ((first,),) = self._query(f"SELECT min(rowid) FROM {table}")
@@ -88,8 +100,12 @@ class SqliteExport(Export):
         found = self._query(f"SELECT value FROM StringIds WHERE id = {int(string_id)}")
         return found[0][0] if found else None
 
-    def _columns(self, table: str) -> set[str]:
-        return {row[1] for row in self._query(f"PRAGMA table_info({table})")}
+    def _columns(self, table: str) -> dict[str, bool]:
+        """With whether the schema promises an integer in every row."""
+        listed = self._query(f"PRAGMA table_info({table})")
+        return {
+            name: kind == "INTEGER" and bool(required) for _, name, kind, required, *_ in listed
+        }
 
     def _query(self, query: str) -> list[Any]:
         return _run(self._connection, query)
@@ -102,12 +118,11 @@ class SqliteExport(Export):
         return connection
 
 
-def _integer(column: Column, present: set[str]) -> str:
-    if column.default is None:
-        return f"CAST({column.name} AS INTEGER)"
-    if column.name not in present:
-        return str(column.default)
-    return f"coalesce(CAST({column.name} AS INTEGER), {column.default})"
+def _integer(column: Column, promised: bool) -> str:
+    value = column.name if promised else f"CAST({column.name} AS INTEGER)"
+    if not promised and column.default is not None:
+        value = f"coalesce({value}, {column.default})"
+    return f"{value} - CAST({column.near} AS INTEGER)" if column.near else value
 
 
 def _run(connection: sqlite3.Connection, query: str) -> list[Any]:
