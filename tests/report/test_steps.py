@@ -217,6 +217,24 @@ def test_the_layers_of_one_forward_pass_are_no_steps(tmp_path, ranges):
     assert report["steps"] is None and "one step at most" in report["no_steps"]
 
 
+@pytest.mark.parametrize(("since", "until"), [(0.2, 0.7), (0.6, 1.4)])
+def test_a_segment_that_is_shorter_than_a_step_has_none(tmp_path, since, until):
+    job = repeat(2, lambda job, _: job.forward(layers=24))
+    origin, length = job.kernels[0][1], (job.gpu_free - job.kernels[0][1]) / 2
+    since, until = (origin + round(share * length) for share in (since, until))
+    with Export(tmp_path / "a.sqlite", seconds=(until - since) / 1e9) as export:
+        for name, start, end, *_ in job.kernels:
+            if since <= start and end <= until:
+                export.kernels(name, start - since, end - start)
+    assert "one step at most" in report_of(tmp_path)["no_steps"]
+
+
+def test_the_late_steps_of_a_slowdown_are_not_slow_steps(tmp_path):
+    with Export(tmp_path / "a.sqlite") as export:
+        train(export, 90, {"data": Phase(np.geomspace(2, 60, 90)), "work": Phase(5)})
+    assert causes(report_of(tmp_path)) == ["slowdown"]
+
+
 def test_a_benchmark_with_no_input_has_steps(steps_of):
     job = Job()
     job.kernel("void at::native::distribution_elementwise_grid_stride_kernel<float>(int)", 100)

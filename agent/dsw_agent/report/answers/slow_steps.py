@@ -8,6 +8,8 @@ from dsw_agent.report.answers.track import Track
 from dsw_agent.report.summary.arrays import Mask
 from dsw_agent.report.timeline.cells import SLOW_FACTOR
 
+_ENOUGH_FOR_A_TREND = 30  # steps
+
 
 class SlowSteps(NamedTuple):
     cells: Mask
@@ -19,10 +21,16 @@ class SlowSteps(NamedTuple):
 def of(track: Track) -> SlowSteps | None:
     if not track.is_step.any():
         return None
-    median = float(np.median(track.lengths[track.is_step]))
-    if not (slow := track.is_step & (track.lengths > SLOW_FACTOR * median)).any():
+    lengths = track.lengths[track.is_step]
+    median = float(np.median(lengths))
+    usual = np.full(len(track.lengths), median)
+    if len(lengths) >= _ENOUGH_FOR_A_TREND:  # the late steps of a slowdown are all slow
+        thirds = np.array_split(lengths, 3)
+        nearby = np.repeat(list(map(np.median, thirds)), list(map(len, thirds)))
+        usual[track.is_step] = np.maximum(nearby, median)
+    if not (slow := track.is_step & (track.lengths > SLOW_FACTOR * usual)).any():
         return None
-    excess = float((track.lengths[slow] - median).sum())
+    excess = float((track.lengths - usual)[slow].sum())
     growth = {
         label: max(0.0, float(ns[slow].sum() - ns[track.is_step & ~slow].mean() * slow.sum()))
         for label, ns in track.labels.items()

@@ -8,7 +8,7 @@ from dsw_agent.report import range_names
 from dsw_agent.report.answers.recording import GpuId, Part
 from dsw_agent.report.answers.track import Stretch, Track
 from dsw_agent.report.names import nanoseconds
-from dsw_agent.report.steps.from_kernels import LENGTH_FACTOR
+from dsw_agent.report.steps.turns import LENGTH_FACTOR
 from dsw_agent.report.summary.arrays import Integers, Mask
 from dsw_agent.report.summary.segment import Role, Timeline
 from dsw_agent.report.timeline.cells import start_up_steps

@@ -45,6 +45,7 @@ class Events:
         self.spool = spool
         self.summary = Summary()
         self.recorded: tuple[int, int] | None = None  # the first and last moment
+        self.cuts_steps = False  # the profiler starts and stops at any moment of a step
         self.devices: dict[int, Device] = {}
         self.gpus_guessed = False  # which GPU ran a kernel is not sure
         self.kinds = Numbering[Kind]()

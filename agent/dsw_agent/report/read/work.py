@@ -1,6 +1,8 @@
 """One GPU's work in order of time, each piece with the call that launched it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ from numpy.typing import NDArray
 
 from dsw_agent.report.kernel_classes import is_communication
 from dsw_agent.report.read.events import Events
-from dsw_agent.report.summary.arrays import Integers, Mask, groups
+from dsw_agent.report.summary.arrays import Integers, Mask, distinct, groups
 from dsw_agent.report.summary.intervals import LONG_AGO, Union
 
 COMPUTE, COMMUNICATION, COPY = range(3)  # places in `USES`
@@ -56,6 +58,21 @@ class Work:
         left_out = self.counts[self.uses > up_to].any()
         rows = (self.uses <= up_to)[self.load("kind")] if left_out else None
         return Union(self.load("start", rows), self.load("end", rows))
+
+    @cached_property
+    def drivers(self) -> list[int]:
+        """The threads that launch on the busiest stream. A loader's threads have their own."""
+        time: Counter[int] = Counter()
+        threads: dict[int, set[int]] = defaultdict(set)
+        weights = self.uses == COMPUTE if self.has(COMPUTE) else self.uses >= 0
+        for starts, ends, kinds, streams, tids in self.pieces(
+            "start", "end", "kind", "stream", "tid"
+        ):
+            durations = (ends - starts) * weights[kinds]
+            for stream, rows in groups(streams):
+                time[stream] += int(durations[rows].sum())
+                threads[stream].update(distinct(tids[rows][durations[rows] > 0])[0])
+        return sorted(threads[time.most_common(1)[0][0]])
 
     def _sort(self, launches: dict[int, "_Launches"]) -> None:
         names = "start", "end", "kind", "stream", "size", "pid", "correlation"

@@ -6,10 +6,10 @@ import numpy as np
 
 from dsw_agent.report.read.events import Events
 from dsw_agent.report.read.work import Work
-from dsw_agent.report.steps import layers
-from dsw_agent.report.steps.from_kernels import Sequence
+from dsw_agent.report.steps import from_kernels, layers
 from dsw_agent.report.steps.from_ranges import Ranges
 from dsw_agent.report.steps.loop import Loop
+from dsw_agent.report.steps.sequence import Sequence
 from dsw_agent.report.summary.arrays import Integers
 
 
@@ -29,12 +29,12 @@ def find(events: Events, pid: int, work: Work | None, waits: Integers, wanted: s
     sequence = Sequence(work)
     loop, only_layers = marked, False
     if marked is None and not wanted:
-        turns = sequence.main_loop()
+        turns = from_kernels.main_loop(sequence)
         only_layers = turns is not None and layers.are_layers(
             turns, sequence, ranges, events, waits
         )
         if turns is not None and not only_layers:
-            loop = ranges.name(sequence.steps(turns))
+            loop = ranges.name(from_kernels.steps(sequence, turns))
         # The same few kernels can repeat many times in a step. Only a range can show that.
         if not only_layers and not (turns and turns.is_surely_a_step):
             outer = ranges.outermost()
@@ -44,4 +44,4 @@ def find(events: Events, pid: int, work: Work | None, waits: Integers, wanted: s
         return Found(None, only_layers)
     # What follows the last start is first of all the last step, whose layers repeat too.
     last_end = loop.edges[-1] + 1.2 * np.median(np.diff(loop.edges))
-    return Found(loop, False, sequence.loop_after(int(last_end)))
+    return Found(loop, False, from_kernels.loop_after(sequence, int(last_end)))

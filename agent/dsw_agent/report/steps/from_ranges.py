@@ -1,6 +1,6 @@
 """Finds steps in the ranges of the threads that drive the GPU."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from dsw_agent.report import range_names
 from dsw_agent.report.range_names import SEPARATOR, name_of
 from dsw_agent.report.read.events import Events
-from dsw_agent.report.read.work import COMPUTE, UNKNOWN, Work
+from dsw_agent.report.read.work import UNKNOWN, Work
 from dsw_agent.report.steps.loop import Loop
 from dsw_agent.report.summary.arrays import Integers, groups
 from dsw_agent.report.summary.intervals import LONG_AGO, Union, without_overlap
@@ -139,21 +139,7 @@ class Ranges:
 
     @cached_property
     def _drivers(self) -> set[int]:
-        """The main thread, and those that launch kernels on the GPU's busiest stream."""
-        if self._work is None or not self._threads:
-            return set(self._threads)
-        time: Counter[tuple[int, int]] = Counter()
-        for starts, ends, kinds, streams, tids in self._work.pieces(
-            "start", "end", "kind", "stream", "tid"
-        ):
-            durations = (ends - starts) * (self._work.uses[kinds] == COMPUTE)
-            for key, rows in groups(streams.astype(np.int64) << 32 | tids):
-                time[divmod(key, 1 << 32)] += int(durations[rows].sum())
-        by_stream: Counter[int] = Counter()
-        for (stream, _), ns in time.items():
-            by_stream[stream] += ns
-        ((busiest, total),) = by_stream.most_common(1)
-        return {self._pid} | {t for (s, t), ns in time.items() if s == busiest and ns > total / 20}
+        return set(self._threads) if self._work is None else {self._pid, *self._work.drivers}
 
     def _best(self, found: list[Occurrences]) -> Loop | None:
         """The loop with the most time, and of its ranges the outermost."""

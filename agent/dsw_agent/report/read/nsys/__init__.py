@@ -73,6 +73,7 @@ def _open(path: Path) -> Export:
 
 def _read(export: Export, into: Events) -> None:
     into.recorded = _read_clock(export, into.summary)
+    into.cuts_steps = True
     origin.read(export, into.summary)
     nvtx.read(export, into)
     metrics = Metrics(export, into.spool, alone=not _has_work(export))
