@@ -68,7 +68,7 @@ def _line(job, ours):
 def _coverage(max_pause, cooldown, cycles):
     """A cycle runs from one segment's first event to the next one's, by the job's own ranges."""
     with _workspace(max_pause, cooldown) as (folder, options):
-        manifest = folder / "out/manifest.json"
+        manifest = folder / "out.run/manifest.json"
 
         def segments():
             time.sleep(0.5)  # leave the cores to the run
@@ -84,7 +84,7 @@ def _coverage(max_pause, cooldown, cycles):
             return [
                 Row("Share of a long job recorded", str(problems), "", "no segment lost", False)
             ]
-        spans = [_span(folder / "out" / segment["report"], options) for segment in segments()]
+        spans = [_span(folder / "out.run" / segment["report"], options) for segment in segments()]
     pairs = list(itertools.pairwise(spans))
     lost = max(after[0] - before[1] - cooldown for before, after in pairs)
     best = WINDOW / (WINDOW + COOLDOWN)

@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from dsw_agent.host import nsys_sessions
+from dsw_agent.host.nsys import session as nsys_sessions
 from support.nsight import NO_CPU_DATA, job, nsight
 from support.tools import cli, until
 

@@ -51,7 +51,7 @@ COMMON = [
         "SGLang records after a delay and for a duration",
         """
         $DSW nsys profile --trace-fork-before-exec=true --cuda-graph-trace=node -o sglang.out \
-            --delay 4 --duration 2 job range=load until=sglang.out/segment-001.nsys-rep
+            --delay 4 --duration 2 job range=load until=sglang.out.run/segment-001.nsys-rep
         """,
         Outcome(143, {"sglang.out.nsys-rep": {"step"}}),
         Difference(JOB_CONTINUES, Outcome(0, {"sglang.out.nsys-rep": {"step"}}), says="--kill"),
@@ -61,7 +61,7 @@ COMMON = [
         """
         TLLM_PROFILE_START_STOP=100-150 $DSW nsys profile -o trace -f true -t 'cuda,nvtx' \
             -c nvtx -p hot --cuda-graph-trace node -e FIRST=a,SECOND=b \
-            sh -c 'exec job touch=$FIRST$SECOND hot=0.1 until=trace/segment-001.nsys-rep'
+            sh -c 'exec job touch=$FIRST$SECOND hot=0.1 until=trace.run/segment-001.nsys-rep'
         """,
         Outcome(143, {"trace.nsys-rep": FIRST_HOT, "ab": EXISTS}),
         Difference(
@@ -100,6 +100,14 @@ COMMON = [
         $DSW nsys profile -o bench job range=work
         """,
         Outcome(0, {"bench.nsys-rep": {"work"}, "bench/main.py": EXISTS}),
+    ),
+    Row(
+        "the job makes, fills and clears a folder with the output's name",
+        """
+        $DSW nsys profile -o exp sh -c 'mkdir exp && job range=work touch=exp/old && rm -r exp &&
+            mkdir exp && touch exp/results'
+        """,
+        Outcome(0, {"exp.nsys-rep": {"work"}, "exp/results": EXISTS}),
     ),
     Row(
         "a second run finds the checkpoints of the first",

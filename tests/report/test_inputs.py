@@ -221,10 +221,10 @@ def test_the_name_that_nsys_would_have_written_finds_the_run(tmp_path, folder, l
 
 
 def test_the_recorded_time_and_the_warnings_are_the_manifests(tmp_path):
-    run = a_run(tmp_path, profiler_version="2026.1", warning="it has no GPU metrics")
+    a_run(tmp_path, profiler_version="2026.1", warning="it has no GPU metrics")
     good(tmp_path / "segment-001.sqlite", seconds=13)
     report = report_of(tmp_path)
-    assert report["coverage"]["recorded_seconds"] == run.recorded_seconds == 12
+    assert report["coverage"]["recorded_seconds"] == 12
     assert report["warnings"] == [f"{tmp_path}/segment-001.sqlite: it has no GPU metrics"]
 
 

@@ -18,10 +18,10 @@ from support.tools import DSW_AGENT, ROOT, missing_tool, until
 
 
 class Profile:
-    """A `dsw-agent profile` that has been started, recording into `out`."""
+    """A `dsw-agent profile` that has been started, recording into `out.run`."""
 
     def __init__(self, lab, words, **options):
-        self.folder = lab.path / "out"
+        self.folder = lab.path / "out.run"
         self._lab = lab
         self._stdout, self._stderr = lab.path / "stdout", lab.path / "stderr"
         with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
@@ -157,8 +157,11 @@ class Lab:
         """Those that this test started, directly or not, and that are alive."""
         found = []
         for process in psutil.process_iter(["environ"]):
-            mark = (process.info["environ"] or {}).get("DSW_TEST_LAB")
-            if mark == str(self.path) and process.pid != os.getpid():
+            variables = process.info["environ"] or {}
+            is_marked = variables.get("DSW_TEST_LAB") == str(self.path)
+            # An nsys with no job has little more than a TMPDIR of its own.
+            has_our_temp = variables.get("TMPDIR", "").startswith(f"{self.temp}/")
+            if (is_marked or has_our_temp) and process.pid != os.getpid():
                 found.append(process)
         return found
 

@@ -27,7 +27,9 @@ Try 'nsys {command} --help' for more information.
 See the user guide: https://docs.nvidia.com/nsight-systems/UserGuide/index.html#gpu-metrics"""
 
 
-def install(folder, real, amperf, bus_ids=("00000000:00:06.0",), drops_metrics=False):
+def install(
+    folder, real, amperf, bus_ids=("00000000:00:06.0",), drops_metrics=False, held_by_amperf=True
+):
     """Returns the path of `folder/nsys`. `bus_ids` are the GPUs, in nsys's own order."""
     folder.mkdir(exist_ok=True)
     start_help = subprocess.check_output([real, "start", "--help"], text=True)
@@ -35,6 +37,7 @@ def install(folder, real, amperf, bus_ids=("00000000:00:06.0",), drops_metrics=F
         "amperf": str(amperf.folder),
         "bus_ids": bus_ids,
         "drops_metrics": drops_metrics,
+        "held_by_amperf": held_by_amperf,
         "old": "--gpu-metrics-devices" not in start_help,
     }
     (folder / "gpu.json").write_text(json.dumps(settings))
@@ -49,7 +52,7 @@ def install(folder, real, amperf, bus_ids=("00000000:00:06.0",), drops_metrics=F
 
 
 def starts(folder):
-    """Each `nsys start` that went through: its `time`, and its `devices` or None."""
+    """Each collection that began: its `time`, its `devices` or None, and its `stem` if jobless."""
     path = folder / "starts.jsonl"
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
@@ -81,6 +84,8 @@ def _export(folder, real, words):
         query = "SELECT utcEpochNs / 1e9 FROM TARGET_INFO_SESSION_START_TIME"
         (began,) = database.execute(query).fetchone()
         earlier = [start for start in starts(folder) if start["time"] <= began]
+        jobless = [start for start in earlier if start["stem"] == Path(words[-1]).stem]
+        earlier = jobless or [start for start in earlier if not start["stem"]]
         if earlier and earlier[-1]["devices"]:
             columns = "(rawTimestamp, timestamp, typeId, metricId, value)"
             database.execute(f"CREATE TABLE IF NOT EXISTS GPU_METRICS {columns}")
@@ -93,13 +98,15 @@ def _main(folder, real, words):
     if words[0] == "export":
         return _export(folder, real, words)
     asked = (word.partition("=")[2] for word in words if word.startswith("--gpu-metrics-device"))
-    devices, busy = next(asked, None), not _is_paused(settings)
+    devices, busy = next(asked, None), settings["held_by_amperf"] and not _is_paused(settings)
     if devices == "help":
         return _list_gpus(settings, busy)
     if devices not in (None, "none") and busy:
         return BUSY_BEFORE_2025 if settings["old"] else BUSY.format(command=words[0])
-    if words[0] == "start":
+    if words[0] == "start" or "--trace=none" in words:
         start = {"time": time.time(), "devices": None if settings["drops_metrics"] else devices}
+        output = next((word for word in words if word.startswith("--output=")), "")
+        start["stem"] = None if words[0] == "start" else Path(output).name
         with (folder / "starts.jsonl").open("a") as file:
             file.write(json.dumps(start) + "\n")
     return os.execv(real, [real, *(w for w in words if not w.startswith("--gpu-metrics"))])

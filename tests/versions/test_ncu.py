@@ -11,7 +11,7 @@ def test_the_real_ncu_takes_the_call_that_is_made_from_a_users_line(in_tmp_path,
     done = cli("profile", "--", "ncu", *LINE.split())
     assert "ncu profiled no launch" in done.stderr, done.stderr
     # It has got as far as the job, which fails where there is no driver.
-    log = Path("out/segment-001.log").read_text()
+    log = Path("out.run/segment-001.log").read_text()
     assert re.search("No kernels were profiled|The application returned an error code", log)
 
 

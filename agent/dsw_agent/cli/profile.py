@@ -13,12 +13,12 @@ from dsw_agent.profiling.options import Options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--out", metavar="DIR", help="the run's folder (default: the profiler's own -o)")
+    add("--out", metavar="DIR", help="the run's folder (default: NAME.run, for -o NAME)")
     add("--name", metavar="RUN", help="the name for `capture` and `stop` (default: the folder's)")
     add("--segment", metavar="D", type=positive_duration, help="the longest segment")
     add("--every", metavar="D", type=positive_duration, help="begin a segment this often")
     add("--max-segments", metavar="N", type=_count, help="record this many; the job continues")
-    add("--max-disk", metavar="SIZE", type=size, help="keep the folder under this size")
+    add("--max-disk", metavar="SIZE", type=size, help="its limit (default: 1/4 of what is free)")
     add("--wait", metavar="D", type=duration, help="wait this long at most for the first slot")
     add("--note", metavar="TEXT", type=note, default="", help="the reason; everyone can read it")
     add_gpus(parser)

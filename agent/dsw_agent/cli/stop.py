@@ -9,7 +9,7 @@ from dsw_agent.text import say
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", nargs="?", metavar="RUN", help="needed if you have several")
-    parser.add_argument("--job", action="store_true", help="interrupt its job too, as Ctrl-C does")
+    parser.add_argument("--job", action="store_true", help="interrupt its job too, and wait for it")
 
 
 def main(args: argparse.Namespace) -> int:
@@ -18,6 +18,6 @@ def main(args: argparse.Namespace) -> int:
     if run.get("event") == "error":
         raise AgentError(run["message"], run["code"])
     count = f"{run['segments']} segment{'s' * (run['segments'] != 1)}"
-    fate = "was interrupted" if args.job else "continues"
+    fate = "has ended" if args.job else "continues"
     say(f"run {name} has stopped recording, with {count} in {run['folder']}. Its job {fate}.")
     return 0

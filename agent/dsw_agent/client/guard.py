@@ -22,8 +22,9 @@ from dsw_agent import protocol
 from dsw_agent.client.connection import Channel
 from dsw_agent.client.lease import Lease
 from dsw_agent.client.nsys import Sessions
-from dsw_agent.client.stopping import COUNTERS_CLOSE_SECONDS, PROFILERS, interrupt
+from dsw_agent.client.stopping import PROFILERS, interrupt
 from dsw_agent.errors import AgentError
+from dsw_agent.host.nsys.session import COUNTERS_CLOSE_SECONDS
 from dsw_agent.host.processes import Family, Process, look_up
 from dsw_agent.protocol import Granted, Request, Stop
 
@@ -95,8 +96,7 @@ class _Guard:
             self._listen()
             if self._hooks and self._front_gone:
                 self._hooks.abandoned()
-            output = "".join(session.output() for session in self._sessions.all())
-            self._front.send({"event": "done", "output": output})
+            self._front.send({"event": "done", "output": self._sessions.output()})
 
     def _wait(self, lease: Lease) -> Granted | None:
         while not (lease.grant or self._front_gone):

@@ -4,151 +4,20 @@ No signal is safe for that. SIGINT kills a session's helper, makes `nsys profile
 it is writing, and loses the events that the job has not handed over yet. So `nsys stop` is used.
 """
 
-import contextlib
 import os
 import re
-import signal
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from dsw_agent.host import nsys_sessions, processes
-from dsw_agent.host.nsys_sessions import helper_session
+from dsw_agent.host import processes
+from dsw_agent.host.nsys.session import Session, helper_session, option
 from dsw_agent.host.processes import Family, Process
-
-if TYPE_CHECKING:
-    from subprocess import Popen
 
 _NSYS, _LAUNCHER, _TEE = "nsys", "nsys-launcher", "nsys-tee"
 _DEFAULT_SESSION = "[default]"
 _PROGRESS = r"\r|\[\d+/\d+\] \["
 _SURVEY_SECONDS = 1
 _START_SECONDS = 0.02  # `nsys start` can be over in 0.1 s
-_STOP_RETRY_SECONDS = 0.25
-
-
-class Session:
-    """One session. nsys is asked in the background, so a call that hangs delays no signal."""
-
-    def __init__(self, name: str, setting: processes.Setting, helper: Process | None) -> None:
-        self.name = name  # or its id
-        self.helper = helper  # None if the session was made outside the command
-        self._setting = setting
-        self._row: nsys_sessions.Session | None = None  # None while its state is unknown
-        self._gone = False
-        self._listing: Popen[bytes] | None = None
-        self._stopping: Popen[bytes] | None = None
-        self._output: int | None = None
-        self._listed_at = self._stopped_at = -float("inf")
-
-    @property
-    def is_active(self) -> bool:
-        return bool(self._row and self._row.is_active)
-
-    @property
-    def is_writing(self) -> bool:
-        return bool(self._row and self._row.is_writing)
-
-    @property
-    def may_collect(self) -> bool:
-        return not self._gone and (self._row is None or self._row.is_active)
-
-    @property
-    def awaits_events(self) -> bool:
-        """`nsys stop` prints nothing until the job has handed over all its events."""
-        if self._output is None or not self._stopping or self._stopping.poll() is not None:
-            return False
-        return not os.fstat(self._output).st_size
-
-    @property
-    def has_no_job(self) -> bool:
-        """`nsys profile` passes through such a state just before it collects."""
-        return bool(self._row and self._row.state in nsys_sessions.BEFORE_LAUNCH)
-
-    @property
-    def is_done(self) -> bool:
-        if self._stopping and self._stopping.poll() is None:
-            return False
-        return self._gone or bool(self._row and self._row.is_idle)
-
-    def output(self) -> str:
-        """What `nsys stop` printed in place of `nsys profile`: the files' names and any --stats."""
-        if self._output is None:
-            return ""
-        text = os.fsdecode(os.pread(self._output, os.fstat(self._output).st_size, 0))
-        return "".join(line for line in text.splitlines(True) if not re.match(_PROGRESS, line))
-
-    def refresh(self, every_seconds: float) -> None:
-        if self.helper and not processes.is_running(self.helper):
-            self._row, self._gone = None, True
-        elif self._listing and self._listing.poll() is not None:
-            table = self._listing.communicate()[0].decode(errors="replace")
-            if self._listing.returncode == 0:
-                rows = (
-                    row for row in nsys_sessions.parse(table) if self.name in (row.name, row.id)
-                )
-                self._row = next(rows, None)
-                self._gone = not (self._row or self.helper)
-            self._listing, self._listed_at = None, time.monotonic()
-        elif (
-            not (self._gone or self._listing) and time.monotonic() > self._listed_at + every_seconds
-        ):
-            self._listing = self._call(nsys_sessions.LIST)
-
-    def forget_state(self) -> None:
-        self._row, self._gone = None, False
-        self._end_listing()
-
-    def stop(self) -> None:
-        """Keep calling this: nsys refuses to stop while it writes a capture range."""
-        if not self._row or not self._row.is_active:
-            return
-        if self._stopping and self._stopping.poll() is None:
-            return
-        if time.monotonic() > self._stopped_at + _STOP_RETRY_SECONDS:
-            if self._output is None:
-                self._output = os.memfd_create("nsys stop")
-            self._stopping = self._call(["stop", f"--session={self._row.id}"], self._output)
-            self._stopped_at = time.monotonic()
-
-    def kill(self) -> None:
-        """The last resort. It frees the counters and loses the report."""
-        if self.helper:
-            processes.send([self.helper], signal.SIGKILL)
-        elif row := self._row:  # an id ends with the helper's pid
-            for pid in processes.named(_NSYS, processes.pids()):
-                if row.id[2:] == str(pid) and helper_session(processes.arguments(pid)) == row.name:
-                    processes.send(filter(None, [processes.look_up(pid)]), signal.SIGKILL)
-        if self._stopping:
-            self._stopping.kill()
-        self._row, self._gone = None, True
-
-    def _end_listing(self) -> None:
-        if self._listing:
-            self._listing.kill()
-            self._listing.communicate()
-            self._listing = None
-
-    def _call(self, arguments: Sequence[str], output: int | None = None) -> "Popen[bytes] | None":
-        """As the command itself would call nsys: the same program, user and TMPDIR."""
-        import subprocess  # here, since it would slow the start of every `run`
-
-        setting = self._setting
-        is_ours = setting.uid == os.getuid()
-        with contextlib.suppress(OSError):
-            return subprocess.Popen(
-                [setting.program, *arguments],
-                env=processes.without_marks(setting.environment),
-                cwd=setting.folder if os.path.isdir(setting.folder) else "/",
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE if output is None else output,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-                user=None if is_ours else setting.uid,
-                group=None if is_ours else setting.gid,
-                extra_groups=None if is_ours else [],
-            )
-        return None
 
 
 class Sessions:
@@ -162,6 +31,12 @@ class Sessions:
 
     def all(self) -> list[Session]:
         return list(self._found.values())
+
+    def output(self) -> str:
+        """What `nsys stop` printed in place of `nsys profile`: the files' names and any --stats."""
+        calls = filter(None, (session.stopping for session in self.all()))
+        lines = "".join(call.output for call in calls if call.succeeded).splitlines(True)
+        return "".join(line for line in lines if not re.match(_PROGRESS, line))
 
     def look_for_starts(self) -> float:
         """Call this while the command runs. Returns the seconds until the next call.
@@ -214,11 +89,12 @@ class Sessions:
             name = helper_session(arguments)
             if not (name or _is_start(arguments)) or not (setting := processes.setting(member.pid)):
                 continue
+            setting = setting._replace(environment=processes.without_marks(setting.environment))
             if name:
                 self._found[name, member.pid] = Session(name, setting, member)
             else:
                 name = _started_session(arguments, setting.environment)
-                self._found.setdefault((name, None), Session(name, setting, None)).forget_state()
+                self._found.setdefault((name, None), Session(name, setting)).forget_state()
 
 
 def traced(members: Sequence[Process]) -> set[int]:
@@ -236,7 +112,7 @@ def _is_start(arguments: Sequence[str]) -> bool:
 
 
 def _started_session(arguments: Sequence[str], environment: dict[str, str]) -> str:
-    given = (nsys_sessions.option(arguments, name) for name in ("--session", "--session-new"))
+    given = (option(arguments, name) for name in ("--session", "--session-new"))
     patterns = {"%%": "%", "%h": os.uname().nodename}
     return re.sub(
         r"%q\{(\w+)\}|%[h%]",

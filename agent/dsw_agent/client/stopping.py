@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable, Sequence
 
 from dsw_agent.client.nsys import Sessions, begins_collection, traced
+from dsw_agent.host.nsys.session import COUNTERS_CLOSE_SECONDS
 from dsw_agent.host.processes import Family, Process, above, is_shell, send
 
 NCU = ("ncu", "nv-nsight-cu-cl")  # as the kernel names them, cut to 15 bytes
 PROFILERS = ("nsys", *NCU)
-COUNTERS_CLOSE_SECONDS = 0.15  # after nsys says that collection has ended
 
 _FLUSH_SECONDS = 0.5
 _LOOK_SECONDS = 0.02

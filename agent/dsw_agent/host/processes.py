@@ -48,8 +48,17 @@ def is_running(process: Process) -> bool:
     return now is not None and now.started_ticks == process.started_ticks
 
 
+def is_suspended(pid: int) -> bool:
+    return _stat(pid)[1][:1] in ([b"T"], [b"t"])
+
+
 def pids() -> set[int]:
     return {int(entry) for entry in os.listdir("/proc") if entry.isdigit()}
+
+
+def children(parent: int) -> list[int]:
+    """Also those that have ended and are not yet reaped."""
+    return [pid for pid in pids() if _stat(pid)[1][1:2] == [b"%d" % parent]]
 
 
 def named(name: str, among: Iterable[int]) -> list[int]:

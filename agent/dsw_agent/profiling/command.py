@@ -22,6 +22,12 @@ _RANK_VARIABLES = (
     ("PMI_RANK", "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE", "PMI_SIZE"),
     ("SLURM_STEP_ID", "SLURM_STEP_TASKS_PER_NODE"),
 )
+_GLOBAL_RANKS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
 
 
 class Command(NamedTuple):
@@ -107,6 +113,16 @@ def rank_evidence(environment: Mapping[str, str]) -> str | None:
             count = re.match(r"[0-9]{1,9}", environment[size])  # Slurm writes 8(x2)
             if count and int(count[0]) > 1:
                 return f"{size}={environment[size]}"
+    return None
+
+
+def rank(environment: Mapping[str, str], job: list[str]) -> int | None:
+    """The job's rank among all hosts, if it is one of several and starts no ranks itself."""
+    if not any(_LAUNCHER.fullmatch(os.path.basename(word)) for word in job):
+        for names in _GLOBAL_RANKS:
+            number, size = (environment.get(name, "") for name in names)
+            if re.fullmatch(r"[0-9]{1,9} [0-9]{1,9}", f"{number} {size}") and int(size) > 1:
+                return int(number)
     return None
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from dsw_agent.errors import UsageError
 from dsw_agent.profiling.manifest import FOLDER_SUFFIX, REPORT_SUFFIX
-from dsw_agent.profiling.run_folder import Names, is_usable
+from dsw_agent.profiling.run_folder import Names
 
 _PATTERN = re.compile(r"%q\{([^}]*)\}|%[hpni%]")
 _DEFAULT_OUTPUT = {"nsys": "report%n", "ncu": "profile%i"}
@@ -26,17 +26,14 @@ class Output(NamedTuple):
     force: bool
 
     def names(self, environment: Mapping[str, str]) -> Names:
-        """The folder is `--out` as it stands, else `-o` without its suffix."""
+        """The folder is `--out` as it stands, else `-o` with `.run` for its suffix."""
         if self.out == "":
             raise UsageError("--out is empty: give the name of a new folder.")
         plain = self._plain(environment)
-        if self.out:
-            folder = Path(os.path.abspath(self.out))
-        else:  # the name may be that of the program or of its source folder
-            folder = plain if is_usable(plain) else Path(f"{plain}{FOLDER_SUFFIX}")
+        folder = Path(os.path.abspath(self.out) if self.out else f"{plain}{FOLDER_SUFFIX}")
         # Without -o, plain ncu writes nothing, and nsys's own choice is of no use beside --out.
-        linked = self.pattern or (self.profiler == "nsys" and not self.out)
-        return Names(folder, plain if linked else None, self.force, _FORCE_FLAG[self.profiler])
+        copied = self.pattern or (self.profiler == "nsys" and not self.out)
+        return Names(folder, plain if copied else None, self.force, _FORCE_FLAG[self.profiler])
 
     def unset_variables(self, environment: Mapping[str, str]) -> list[str]:
         named = (match[1] for match in _PATTERN.finditer(self.pattern or ""))

@@ -1,14 +1,17 @@
-"""A run's folder: its lock, the names of its files, its manifest, and the links to its reports.
+"""A run's folder: its lock, its manifest, its share of the disk, and the copies of its reports.
 
-The job may keep files of its own in the same folder, so only the run's files are ever touched.
+Users keep files of their own in and beside it, so only what the run provably made is ever touched.
 """
 
 import contextlib
 import fcntl
+import filecmp
 import itertools
 import os
 import re
+import shutil
 import socket
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -17,28 +20,37 @@ from typing import NamedTuple
 
 from dsw_agent.client.gpus import Selection
 from dsw_agent.errors import AgentError, UsageError
+from dsw_agent.host.disk import Space, bytes_under
 from dsw_agent.profiling import manifest
 from dsw_agent.profiling.manifest import FILE_NAME, LOCK_NAME, Manifest, Segment, segment_stem
 from dsw_agent.protocol import Message
 from dsw_agent.text import say
+from dsw_agent.units import format_size
 
 LOG_NAME = "run.log"
 
-_SEGMENT_FILE = re.compile(r"\.?segment-[0-9]{3,}[._].*", re.DOTALL)
-_REPORT_FILE = re.compile(r"segment-[0-9]{3,}\.(nsys|ncu)-rep")
 _OTHER_FILES = (FILE_NAME, f".{FILE_NAME}.new", LOG_NAME)
+_PIECE = r"piece-[0-9]{6,}\.json\.gz"  # of `attach`
+_DEFAULT_SHARE = 1 / 4  # of the free space, so that the job can still save a checkpoint
 _LOCK_TRIES = 10  # a reader holds the lock for an instant
+_BALLAST_BYTES = 16 * 1024  # in the lock, and freed for the last manifest if the disk is full
+_SAVING = threading.RLock()
 
 
 class Names(NamedTuple):
     folder: Path
-    plain: Path | None  # what the plain profiler would call its files, without their suffix
-    force: bool
-    force_flag: str
+    plain: Path | None = None  # what the plain profiler would call its files, without their suffix
+    force: bool = False
+    force_flag: str = ""
 
 
 def new_manifest(
-    profiler: str, version: str | None, job: list[str], note: str, gpus: list[str]
+    profiler: str,
+    version: str | None,
+    job: list[str],
+    note: str,
+    gpus: list[str],
+    rank: int | None = None,
 ) -> Manifest:
     return Manifest(
         profiler=profiler,
@@ -46,6 +58,7 @@ def new_manifest(
         note=_as_text(note),
         command=list(map(_as_text, job)),
         host=socket.gethostname(),
+        rank=rank,
         gpus=gpus,
         started=time.time(),
     )
@@ -62,26 +75,24 @@ def gpu_names(selection: Selection | None, status: Message | None) -> list[str]:
     return [gpu.name for gpu in gpus.inventory(timeout_seconds=5).gpus]
 
 
-def is_usable(folder: Path) -> bool:
-    """Whether a run may record here: the name is free, or the folder is empty or a run's."""
-    if not folder.is_dir():
-        return not os.path.lexists(folder)
-    names = os.listdir(folder)
-    if not names or LOCK_NAME in names:
-        return True
-    if FILE_NAME in names and any(map(_REPORT_FILE.fullmatch, names)):
-        return True
-    return _earlier_run(folder) is not None
-
-
 def check(names: Names) -> None:
     """Raise now what `RunFolder.take` would raise."""
     folder = names.folder
-    if not is_usable(folder):
+    present = os.listdir(folder) if folder.is_dir() else os.path.lexists(folder)
+    if present and not ((folder / LOCK_NAME).exists() or _earlier_run(folder)):
         raise UsageError(f"{folder} exists and is not a run's folder.\nName a new one with --out.")
     if manifest.is_owned(folder):
         raise _in_use(folder)
     _check_earlier_run(names)
+
+
+def make_private(path: Path) -> None:
+    """Reports hold the job's environment, and the profilers let everyone read them."""
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            for inner in path.iterdir():
+                make_private(inner)
+        path.chmod(0o700 if path.is_dir() else 0o600)
 
 
 class RunFolder:
@@ -90,24 +101,23 @@ class RunFolder:
     `lock` is a descriptor. The run counts as alive while any process keeps it open.
     """
 
-    def __init__(self, names: Names, record: Manifest, lock: int, created: bool) -> None:
+    def __init__(self, names: Names, record: Manifest, max_disk: int | None, created: bool) -> None:
         self.names, self.path, self.manifest = names, names.folder, record
-        self.lock, self.created = lock, created
+        self.lock, self._created = _lock(self.path), created
+        self.space, self._max_disk = Space(self.path), max_disk
+        self.max_bytes = max_disk or self.space.free() * _DEFAULT_SHARE
         self.warn: Callable[[str], None] = say
-        self._saving = threading.RLock()
+        self._reserved: set[int] = set()
         self._unsaved = False
 
     @classmethod
-    def take(cls, names: Names, record: Manifest) -> "RunFolder":
-        """Make the folder, private because reports hold the job's environment, and lock it."""
+    def take(cls, names: Names, record: Manifest, max_disk: int | None = None) -> "RunFolder":
         check(names)
         folder, created = names.folder, not names.folder.exists()
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            taken = cls(names, record, _lock(folder), created)
-            if folder.stat().st_mode & 0o777 != 0o700:
-                folder.chmod(0o700)
-            taken._move_earlier_run()
+            taken = cls(names, record, max_disk, created)
+            _move_earlier_run(names)
             record.save(folder)
         except OSError as error:
             raise AgentError(f"cannot write to the folder {folder}: {error.strerror}.") from None
@@ -120,37 +130,60 @@ class RunFolder:
     def file(self, index: int, suffix: str = "") -> Path:
         return self.path / f"{segment_stem(index)}{suffix}"
 
-    def size_bytes(self) -> int:
-        return sum(map(bytes_under, _own_files(self.path)))
+    def report(self, index: int) -> Path:
+        return self.file(index, self.manifest.report_suffix)
 
-    @property
-    def next_index(self) -> int:
-        return len(self.manifest.segments) + 1
+    # Its share of the disk.
+
+    def size_bytes(self) -> int:
+        prefixes = ("segment-", "piece-", *_OTHER_FILES)
+        return sum(bytes_under(p) for p in self.path.glob("*") if p.name.startswith(prefixes))
+
+    def spare_bytes(self) -> float:
+        return min(self.max_bytes - self.size_bytes(), self.space.left())
+
+    def limit_in_words(self) -> str:
+        default = "" if self._max_disk else " (by default, a quarter of the space that was free)"
+        return f"--max-disk {format_size(self.max_bytes)}{default}"
+
+    # Its manifest.
+
+    def reserve_index(self) -> int:
+        """The first that no segment has, and whose names no file of the user's has."""
+        with _SAVING:
+            named = (
+                re.match(r"segment-([0-9]+)(\.|_\w+dir$)", p.name) for p in self.path.glob("*")
+            )
+            taken = self._reserved | {int(match[1]) for match in named if match}
+            index = next(index for index in itertools.count(1) if index not in taken)
+            self._reserved.add(index)
+            return index
 
     def add(self, segment: Segment) -> Segment:
-        """Append the segment, and give it the next index."""
-        with self._saving:
-            segment.index = self.next_index
-            self.manifest.segments.append(segment)
+        with _SAVING:
+            self._reserved.add(segment.index)
+            segments = [*self.manifest.segments, segment]
+            self.manifest.segments = sorted(segments, key=lambda each: each.index)
             self.save()
         return segment
 
-    def drop_last(self) -> None:
-        with self._saving:
-            self.manifest.segments.pop()
+    def drop(self, segment: Segment) -> None:
+        with _SAVING:
+            self._reserved.discard(segment.index)
+            self.manifest.segments = [s for s in self.manifest.segments if s is not segment]
             self.save()
 
     def update(self, segment: Segment, **changes: object) -> None:
-        with self._saving:
+        with _SAVING:
             for field, value in changes.items():
                 setattr(segment, field, _as_text(value) if isinstance(value, str) else value)
             self.save()
 
     def save(self) -> None:
-        with self._saving:
+        with _SAVING:
             try:
                 if not self.path.exists():  # the job, or a cleaner, has deleted it
-                    self.path.mkdir(mode=0o700)
+                    self.path.mkdir(mode=0o700, parents=True)
                 if self.manifest.state == "running" and not (self.path / LOCK_NAME).exists():
                     self.lock = _lock(self.path)
                 self.manifest.save(self.path)
@@ -164,92 +197,109 @@ class RunFolder:
         """The run spans its job and segments, and not the queue before or the writing after."""
         record = self.manifest
         times = [*job_span, *(t for s in record.segments for t in (s.started, s.ended) if t)]
-        with self._saving:
+        with _SAVING:
             record.started = min(times, default=record.started)
             record.ended = max(times, default=time.time())
             record.state, record.exit_code = state, exit_code
+            with contextlib.suppress(OSError):
+                os.ftruncate(self.lock, 0)
             self.save()
-        with contextlib.suppress(OSError):
-            (self.path / LOCK_NAME).unlink()
+            if not self._unsaved:  # otherwise the free lock shows that the run has ended
+                (self.path / LOCK_NAME).unlink(missing_ok=True)
 
     def discard(self) -> None:
         """Remove a run in which nothing happened."""
         with contextlib.suppress(OSError):
             for name in (*_OTHER_FILES, LOCK_NAME):
                 (self.path / name).unlink(missing_ok=True)
-            if self.created:
+            if self._created:
                 self.path.rmdir()
 
-    def link(self, segments: Mapping[str, Segment], suffixes: Iterable[str]) -> None:
-        """Give whole reports the names that the plain profiler would. Keys are "", or ".1" etc."""
+    # The files that the plain profiler would write.
+
+    def publish(self, segments: Mapping[str, Segment | None], suffixes: Iterable[str]) -> None:
+        """Keys are "", or ".1" and so on. None stands for a name that no one report deserves.
+
+        They are copies, since a profiler would write through a link and replace the run's report.
+        """
         if not self.names.plain:
             return
         for (number, segment), suffix in itertools.product(segments.items(), suffixes):
-            target = self.file(segment.index, suffix)
-            if suffix == Path(segment.report or "").suffix:
-                target = self.path / (segment.report or "")
-            if target.exists():
-                self._link(Path(f"{self.names.plain}{number}{suffix}"), target)
-
-    def _link(self, name: Path, target: Path) -> None:
-        try:
-            if self.names.force:
-                name.unlink(missing_ok=True)
-            name.parent.mkdir(parents=True, exist_ok=True)
-            name.symlink_to(os.path.relpath(target.resolve(), name.parent.resolve()))
-        except FileExistsError:
-            self.warn(
-                f"{name} exists already and is kept. The new one is {target}.\n"
-                f"Add `{self.names.force_flag}` to the profiler's flags to replace it next time."
-            )
-        except OSError as error:
-            self.warn(f"cannot make the link {name}: {error.strerror}. The file is {target}.")
-
-    def _move_earlier_run(self) -> None:
-        folder = self.path
-        _check_earlier_run(self.names)  # again, now that nobody else can finish one here
-        for link in _links(self.names):
-            if self.names.force or link.resolve().parent == folder.resolve():
-                link.unlink()
-        files = _own_files(folder)
-        if any(path.name == LOG_NAME or _SEGMENT_FILE.fullmatch(path.name) for path in files):
-            places = (Path(f"{folder}.old{number}") for number in itertools.count(1))
-            aside = next(place for place in places if not os.path.lexists(place))
-            aside.mkdir(mode=0o700)
-            for path in sorted(files, key=lambda path: path.name == FILE_NAME):
-                path.rename(aside / path.name)
-            say(f"moved the earlier run to {aside}.")
+            name = Path(f"{self.names.plain}{number}{suffix}")
+            made = filter(None, [segment.report, *segment.exports] if segment else [])
+            source = next((self.path / each for each in made if each.endswith(suffix)), None)
+            there = f" This run's is {source}." if source else ""
+            try:
+                if self.names.force:
+                    _remove(name)
+                if os.path.lexists(name):
+                    self.warn(
+                        f"warning: {name} exists already and is kept. It is not from this run."
+                        f"{there}\nAdd `{self.names.force_flag}` to the profiler's flags next time."
+                    )
+                elif source and bytes_under(source) > self.spare_bytes():
+                    self.warn(f"there is no space for {name} within the run's limit.{there}")
+                elif source and source.exists():
+                    _copy(source, name)
+            except OSError as error:
+                self.warn(f"cannot write {name}: {error.strerror}.{there}")
 
 
-def bytes_under(path: Path | str) -> int:
-    """Files come and go while this counts."""
-    try:
-        if not os.path.isdir(path):
-            return os.lstat(path).st_size
-        with os.scandir(path) as entries:
-            return sum(bytes_under(entry.path) for entry in entries if not entry.is_symlink())
-    except OSError:
-        return 0
+def _copy(source: Path, name: Path) -> None:
+    name.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".dsw-agent-", dir=name.parent) as drafts:
+        draft = Path(drafts, name.name)
+        shutil.copytree(source, draft) if source.is_dir() else shutil.copy2(source, draft)
+        draft.rename(name)
 
 
-def _own_files(folder: Path) -> list[Path]:
-    paths = folder.glob("*")
-    return [p for p in paths if p.name in _OTHER_FILES or _SEGMENT_FILE.fullmatch(p.name)]
+def _remove(path: Path) -> None:
+    if path.name.endswith("dir") and path.is_dir() and not path.is_symlink():  # an export
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
-def _links(names: Names) -> list[Path]:
-    """The links that an earlier run made under the plain names."""
-    if not names.plain or not names.plain.parent.is_dir():
+def _move_earlier_run(names: Names) -> None:
+    folder = names.folder
+    _check_earlier_run(names)  # again, now that nobody else can finish one here
+    files = _files_of(folder, _earlier_run(folder))
+    for copy in _copies(names, files):
+        copy.unlink()
+    if any(path.name != FILE_NAME for path in files):
+        places = (Path(f"{folder}.old{number}") for number in itertools.count(1))
+        aside = next(place for place in places if not os.path.lexists(place))
+        aside.mkdir(mode=0o700)
+        for path in sorted(files, key=lambda path: path.name == FILE_NAME):
+            path.rename(aside / path.name)
+        say(f"moved the earlier run to {aside}.")
+
+
+def _files_of(folder: Path, run: Manifest | None) -> list[Path]:
+    segments = run.segments if run else []
+    listed = {*_OTHER_FILES, *(name for s in segments for name in (s.report, *s.exports))}
+    stems = {segment_stem(segment.index) for segment in segments}
+
+    def is_ours(name: str) -> bool:
+        raw = re.fullmatch(r"(segment-[0-9]+)(\.[0-9]+)?\.(nsys-rep|ncu-rep|qdstrm|log)", name)
+        is_piece = run and run.profiler == "attach" and re.fullmatch(rf"{_PIECE}|\.piece-.*", name)
+        return bool(name in listed or (raw and raw[1] in stems) or is_piece)
+
+    return [path for path in folder.iterdir() if is_ours(path.name)]
+
+
+def _copies(names: Names, files: list[Path]) -> list[Path]:
+    """The files under the plain names that are still what an earlier run put there."""
+    if not names.plain:
         return []
-    prefix = f"{names.plain.name}."
-    return [
-        path
-        for path in names.plain.parent.iterdir()
-        if path.name.startswith(prefix)
-        and re.fullmatch(r"([0-9]+\.)?[a-z][\w-]*", path.name.removeprefix(prefix))
-        and path.is_symlink()
-        and _SEGMENT_FILE.fullmatch(path.readlink().name)
-    ]
+    found = []
+    originals = [file for file in files if file.name.startswith("segment-") and file.is_file()]
+    for path in names.plain.parent.glob("*"):
+        if match := re.fullmatch(rf"{re.escape(names.plain.name)}(\.[0-9]+)?(\.[\w-]+)", path.name):
+            alike = (file for file in originals if file.suffix == match[2])
+            if path.is_file() and any(filecmp.cmp(path, file) for file in alike):
+                found.append(path)
+    return found
 
 
 def _earlier_run(folder: Path) -> Manifest | None:
@@ -262,10 +312,13 @@ def _earlier_run(folder: Path) -> Manifest | None:
 def _check_earlier_run(names: Names) -> None:
     """A run that was killed or recorded nothing is moved aside without being asked."""
     earlier = _earlier_run(names.folder)
-    if earlier and earlier.state != "running" and earlier.good_segments and not names.force:
+    if not earlier or earlier.state == "running" or names.force:
+        return
+    if earlier.good_segments or any(re.fullmatch(_PIECE, n) for n in os.listdir(names.folder)):
+        force = f", or add `{names.force_flag}` to the profiler's flags to move that run aside"
         raise UsageError(
-            f"{names.folder} holds an earlier run.\nName a new folder with --out, "
-            f"or add `{names.force_flag}` to the profiler's flags to move that run aside."
+            f"{names.folder} holds an earlier run.\n"
+            f"Name a new folder with --out{force if names.force_flag else ''}."
         )
 
 
@@ -274,6 +327,7 @@ def _lock(folder: Path) -> int:
     for _ in range(_LOCK_TRIES):
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.write(lock, bytes(_BALLAST_BYTES))
         except BlockingIOError:
             time.sleep(0.02)
             continue

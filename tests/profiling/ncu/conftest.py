@@ -17,7 +17,7 @@ from support.tools import DSW_AGENT, cli, missing_tool
 
 class Bench:
     def __init__(self, path, real):
-        self.folder, self._home, self._real = path / "out", path / "bin", real
+        self.folder, self._home, self._real = path / "out.run", path / "bin", real
         program = self._home / "target/ncu"
         program.parent.mkdir(parents=True)
         source = Path(__file__).with_name("stand_in.py").read_text()

@@ -33,7 +33,7 @@ def test_a_disk_that_is_full_at_the_start_or_that_the_job_fills(bench, agent, tm
         head -c 2M /dev/zero > disk/filler; run true; rm disk/filler
         run sh -c 'head -c 2M /dev/zero > disk/filler; exit 3'
     """
-    prefix = Lab(tmp_path).small_disk(tmp_path / "disk", "64k")
+    prefix = Lab(tmp_path).small_disk(tmp_path / "disk", "256k")
     done = subprocess.run([*prefix, "sh", "-c", script], capture_output=True, text=True)
     assert done.stdout == "exit 125\nexit 3\n"
     assert "cannot write to the folder" in done.stderr and bench.resets == []
@@ -48,7 +48,7 @@ def test_the_job_gains_no_locale_and_no_open_file(bench, agent):
 
 def test_a_quote_or_a_newline_in_the_output_path(bench, agent):
     assert bench.profile("-- ncu -o 'a\"b\nc' true").returncode == 0
-    assert bench.recorded(Path('a"b\nc')) == [1, 2, 3, 4, 5]
+    assert bench.recorded(Path('a"b\nc.run')) == [1, 2, 3, 4, 5]
     assert Path('a"b\nc.ncu-rep').is_file()
 
 
@@ -82,7 +82,7 @@ def test_the_folder_is_kept_while_ncu_lives_and_can_be_replaced_once_all_is_dead
     until(lambda: not agent.status()["holders"])
     assert bench.manifest["state"] == "running"
     assert bench.profile("-- ncu -o out true").returncode == 0
-    assert bench.recorded() == [1, 2, 3, 4, 5] and Path("out.old1/segment-001.ncu-rep").exists()
+    assert bench.recorded() == [1, 2, 3, 4, 5] and Path("out.run.old1/segment-001.ncu-rep").exists()
 
 
 def test_ctrl_c_in_the_queue_leaves_no_folder(bench, agent):

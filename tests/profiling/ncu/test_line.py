@@ -34,13 +34,17 @@ def plan(line, **options):
 def test_every_spelling_means_the_same(flags, tmp_path):
     Path("flags").write_text("-f -o\nout   -c 30\n")
     made = plan(f"ncu {flags} echo -o other -c 1 @flags")
-    assert (made.folder, made.names.force, made.wanted) == (tmp_path / "out", True, Range(2, 30))
+    assert (made.folder, made.names.force, made.wanted) == (
+        tmp_path / "out.run",
+        True,
+        Range(2, 30),
+    )
     assert made.line.job == ["echo", "-o", "other", "-c", "1", "@flags"]
 
 
 def test_the_call_keeps_the_users_words_and_redirects_only_the_output(tmp_path):
     line = "env -u X A='b c' ncu -k 'regex:a|b c' --section A --section B -c 3 -o 9%%_%q{A} true ''"
-    out = f"{tmp_path}/9%_b c/segment-001"
+    out = f"{tmp_path}/9%_b c.run/segment-001"
     assert plan(line).call(1, Range(0, 3)) == [
         *("env", "-u", "X", "A=b c", "ncu", "--kernel-name=regex:a|b c"),
         *("--section=A", "--section=B", "--launch-count=3"),
@@ -51,7 +55,7 @@ def test_the_call_keeps_the_users_words_and_redirects_only_the_output(tmp_path):
 def test_a_line_with_no_output_still_prints_its_results_and_gets_a_new_folder(tmp_path):
     (tmp_path / "profile1").mkdir()
     made = plan("ncu true")
-    assert made.folder == tmp_path / "profile2"
+    assert made.folder == tmp_path / "profile2.run"
     assert "--page=details" in made.call(1, made.wanted)
     assert "--page=details" not in plan("ncu --page raw true").call(1, made.wanted)
 
@@ -136,7 +140,7 @@ def test_options_that_do_not_suit_ncu_are_refused_by_name_and_spend_no_pause(age
         result = cli("profile", *option.split(), "--", "ncu", "-o", "out", "true")
         assert result.returncode == 125
         assert result.stderr.startswith(f"dsw-agent: {option.split()[0]} ")
-    assert agent.amperf.calls("pause") == [] and not (tmp_path / "out").exists()
+    assert agent.amperf.calls("pause") == [] and not (tmp_path / "out.run").exists()
 
 
 def test_the_line_that_is_offered_for_another_mode_runs_ncu_in_a_slot(bench, agent):

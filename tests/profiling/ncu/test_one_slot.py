@@ -27,11 +27,16 @@ def test_the_job_keeps_its_streams_environment_and_exit_code(bench, agent):
     assert "segment-001.ncu-rep holds 5 launches (1 to 5)" in result.stderr
     assert (bench.manifest["state"], bench.manifest["exit_code"]) == ("finished", 3)
     assert bench.segments("report", "ended_by") == [("segment-001.ncu-rep", "job_exit")]
-    assert sorted(os.listdir("out")) == ["manifest.json", "segment-001.log", "segment-001.ncu-rep"]
+    assert sorted(os.listdir("out.run")) == [
+        "manifest.json",
+        "segment-001.log",
+        "segment-001.ncu-rep",
+    ]
     (gap,) = agent.settled()
     assert [(slot["program"], slot["note"]) for slot in gap["slots"]] == [("ncu", "why")]
     assert bench.resets == []
-    assert os.readlink("out.ncu-rep") == "out/segment-001.ncu-rep"
+    assert Path("out.ncu-rep").read_text() == Path("out.run/segment-001.ncu-rep").read_text()
+    assert {path.stat().st_mode & 0o777 for path in bench.folder.iterdir()} == {0o600}
     facts = {key: bench.manifest[key] for key in ("note", "command", "host")}
     assert facts == {"note": "why", "command": shlex.split(job), "host": socket.gethostname()}
     assert f"Version {bench.manifest['profiler_version']} " in subprocess.getoutput("ncu --version")
@@ -41,11 +46,11 @@ def test_ncus_messages_go_where_the_line_sends_them(bench, make_agent):
     make_agent(pause="never").start()
     Path("log").write_text("old\n")
     assert bench.profile("-- ncu --log-file log true").stdout == ""
-    assert Path("log").read_text() == Path("profile1/segment-001.log").read_text() != ""
+    assert Path("log").read_text() == Path("profile1.run/segment-001.log").read_text() != ""
     assert "==PROF==" in bench.profile("-- ncu --log-file stderr true").stderr
     quiet = bench.profile("-- ncu --quiet -o '100%%' true")
     assert "==PROF==" not in quiet.stdout + quiet.stderr
-    assert bench.recorded(Path("100%")) == [1, 2, 3, 4, 5]
+    assert bench.recorded(Path("100%.run")) == [1, 2, 3, 4, 5]
 
 
 def test_an_earlier_run_is_refused_or_with_f_moved_aside_but_never_a_live_one(bench, make_agent):
@@ -58,7 +63,7 @@ def test_an_earlier_run_is_refused_or_with_f_moved_aside_but_never_a_live_one(be
     live.wait(60)
     assert "add `-f`" in bench.profile("-- ncu -o out true").stderr
     assert bench.profile("-- ncu -f -o out true").returncode == 0
-    assert (bench.recorded(Path("out.old1")), bench.recorded()) == ([1, 2], [1, 2, 3, 4, 5])
+    assert (bench.recorded(Path("out.run.old1")), bench.recorded()) == ([1, 2], [1, 2, 3, 4, 5])
 
 
 def test_a_run_that_never_starts_leaves_no_folder(bench, agent):
@@ -80,8 +85,8 @@ def test_when_time_runs_out_the_offered_line_records_exactly_the_rest(bench, bri
     assert result.returncode == 124 and "holds 4 launches (3 to 6)" in result.stderr
     assert bench.segments("status", "ended_by") == [("ok", "deadline")]
     assert bench.follow(result.stderr).returncode == 0
-    assert Path("out.ncu-rep").resolve().parent == bench.folder  # it is not given to the new part
-    assert bench.recorded() + bench.recorded(Path("out.part2")) == list(range(3, 13))
+    assert Path("out.ncu-rep").read_text() == (bench.folder / "segment-001.ncu-rep").read_text()
+    assert bench.recorded() + bench.recorded(Path("out.part2.run")) == list(range(3, 13))
 
 
 def test_a_job_that_runs_on_after_its_count_is_pointed_to_kill_not_relaunch(bench, agent):

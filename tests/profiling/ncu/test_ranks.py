@@ -27,7 +27,7 @@ def test_the_first_rank_to_ask_records_and_the_others_do_not_wait_for_it(bench, 
         second = cli(*words, "echo $LOCAL_RANK; exit 3", **as_rank(0))
     assert (second.returncode, second.stdout) == (3, "0\n") and "without ncu" in second.stderr
     assert first.wait(60) == 0
-    assert bench.recorded(Path("r1")) == [1, 2, 3, 4, 5] and not Path("r0").exists()
+    assert bench.recorded(Path("r1.run")) == [1, 2, 3, 4, 5] and not Path("r0.run").exists()
 
 
 @pytest.mark.parametrize("line", ["--relaunch -- ncu true", "-- ncu --communicator tcp true"])
@@ -42,7 +42,7 @@ def test_ranks_inside_one_slot_all_record(bench, agent):
     launcher = f"LOCAL_RANK=0 {rank} cat barrier & LOCAL_RANK=1 {rank} tee barrier; wait"
     line = f"  LOCAL_WORLD_SIZE=2 dsw-agent run -- sh -c {shlex.quote(launcher)}"
     assert bench.follow(line).returncode == 0
-    assert bench.recorded(Path("r0")) == bench.recorded(Path("r1")) == [1, 2, 3, 4, 5]
+    assert bench.recorded(Path("r0.run")) == bench.recorded(Path("r1.run")) == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize(("version", "children"), [("2023.1.1", "all"), ("2026.1.0", None)])
@@ -75,7 +75,7 @@ def test_a_hang_in_nccl_gets_a_filter_that_leaves_it_out(samples, bench, agent, 
     errors = run.stderr.read()
     assert "NCCL kernel ncclDevKernel_AllReduce" in errors and "checkpoint" not in errors
     assert bench.follow(errors).returncode == 0
-    assert bench.recorded(Path("out.try2")) == [1, 2, 3, 4, 5]
+    assert bench.recorded(Path("out.try2.run")) == [1, 2, 3, 4, 5]
 
     def real_ncu_selects(report, pattern):
         words = [nsight().ncu, "--import", report, "--kernel-name", pattern]

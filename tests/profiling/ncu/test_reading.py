@@ -56,4 +56,4 @@ def test_a_relaunch_advances_by_real_reports_and_report_reads_them(samples, benc
 def test_the_real_ncu_takes_the_call_and_a_job_with_no_kernel_leaves_a_failed_segment(agent):
     result = cli("profile", "--relaunch", "--", "ncu", "-s", "1", "-c", "2", "-o", "9%%", "true")
     assert "segment 1 is empty: ncu profiled no launch" in result.stderr
-    assert result.stdout == Path("9%/segment-001.log").read_text() != ""
+    assert result.stdout == Path("9%.run/segment-001.log").read_text() != ""

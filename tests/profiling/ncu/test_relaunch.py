@@ -25,7 +25,7 @@ def test_every_launch_is_recorded_once_with_one_range_per_window(bench, brief_wi
     assert len(brief_windows.settled()) == len(bench.starts)
     assert brief_windows.amperf.breaches == []
     assert len(bench.resets) == 1  # the later ones ended by themselves
-    assert not Path("out.ncu-rep").is_symlink()  # it would show a part as the whole
+    assert not Path("out.ncu-rep").exists()  # it would show a part as the whole
 
 
 def test_a_lost_report_is_made_up_for_within_the_users_skip_and_count(bench, brief_windows):

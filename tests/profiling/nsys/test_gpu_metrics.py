@@ -75,7 +75,7 @@ def test_two_runs_on_different_gpus_record_side_by_side_in_one_pause(lab, eight_
     for gpu in "27":
         line = lab.line(f"{METRICS} -o on-{gpu}", ["sh", "-c", script, gpu, *job("until=end")])
         runs.append(run := lab.start(["--gpus", gpu, "--", *line]))
-        run.folder = lab.path / f"on-{gpu}"
+        run.folder = lab.path / f"on-{gpu}.run"
         run.until_segments(1, "recording")
     assert [h["gpus"] for h in eight_gpus.status()["holders"]] == [[nvml.uuid(2)], [nvml.uuid(7)]]
     until(Path("sees-7").exists)
@@ -98,4 +98,4 @@ def test_an_old_nsys_gets_its_own_numbers_for_the_slots_gpus(lab, eight_gpus):
 
     assert "--gpu-metrics-device=7,5" in shlex.split(plan(METRICS).stdout)
     assert "they are 7,5" in plan("--gpu-metrics-device=0").stderr
-    assert "out" not in os.listdir()
+    assert "out.run" not in os.listdir()

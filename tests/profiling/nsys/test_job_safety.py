@@ -8,6 +8,7 @@ import select
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -30,12 +31,13 @@ print("to stderr", file=sys.stderr)
 """
 
 
-def test_the_job_keeps_its_surroundings_and_its_output_is_its_own(lab, each_nsys):
+@pytest.mark.parametrize("options", ["", "--on-demand"])
+def test_the_job_keeps_its_surroundings_and_its_output_is_its_own(lab, each_nsys, options):
     words = ["", "two words", "$HOME", "%p", "a\nb", "--session=x", "`id`"]
     odd = {"BASH_FUNC_module%%": "() { :; }", "a.b": "1", "TMPDIR": str(lab.temp)}
     job = [sys.executable, "-c", _SURROUNDINGS, *words]
     run = lab.profile(
-        "--trace-only", job=job, umask=0o027, stdin=subprocess.PIPE, env=os.environ | odd
+        f"--trace-only {options}", job=job, umask=0o027, stdin=subprocess.PIPE, env=os.environ | odd
     )
     run.process.communicate(b"typed")
 
@@ -73,16 +75,19 @@ def test_a_signal_reaches_the_job_and_the_open_segment_is_kept(lab, agent, numbe
     lab.until_nothing_is_left()
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
-def test_a_scheduler_may_signal_every_process_at_once(lab, number):
-    run = lab.profile("--trace-only")
+@pytest.mark.parametrize(
+    ("number", "flags"), [(signal.SIGTERM, ""), (signal.SIGUSR1, ""), (signal.SIGTERM, "--delay 1")]
+)
+def test_a_scheduler_may_signal_every_process_at_once(lab, number, flags):
+    run = lab.profile("--trace-only", flags)
     run.until_recording()
+    until(lambda: time.time() > run.segments()[0]["started"] + 0.5)
     for process in lab.processes():
         with contextlib.suppress(psutil.NoSuchProcess):
             process.send_signal(number)
 
     assert run.wait() == 40 + number
-    assert "first" in run.names(run.segments("ok")[0])
+    assert "step" in run.names(run.segments("ok")[0])
     lab.until_nothing_is_left()
 
 
@@ -176,7 +181,7 @@ def test_when_the_recorder_is_killed_collection_ends_and_the_job_continues(lab):
 
     assert "step" in cli("report", "--json", run.folder).stdout
     assert cli("profile", "--trace-only", "--", *lab.line(job=["true"])).returncode == 0
-    assert Path("out.old1/segment-001.nsys-rep").exists()
+    assert Path("out.run.old1/segment-001.nsys-rep").exists()
 
 
 def test_when_nsys_launch_is_killed_recording_and_the_exit_code_survive(lab, each_nsys):
@@ -227,18 +232,24 @@ def test_a_stream_that_cannot_be_written_does_not_change_the_exit_code(lab, redi
 
 def test_a_full_output_disk_does_not_change_the_exit_code(lab):
     script = "head -c 100M /dev/zero > disk/ballast; exit 3"
-    small = lab.small_disk(lab.path / "disk", "64m")
+    keep = ["sh", "-c", '"$@"; code=$?; cp -r disk/out kept; exit $code', "sh"]
+    small = [*lab.small_disk(lab.path / "disk", "64m"), *keep]
     run = lab.profile("--trace-only --out disk/out", job=["sh", "-c", script], prefix=small)
     assert run.wait() == 3
-    assert "recorded nothing" in run.stderr.splitlines()[-1]
+    assert f"the disk that holds {lab.path}/disk/out is full" in run.stderr.splitlines()[-1]
+    assert json.loads(Path("kept/manifest.json").read_text())["exit_code"] == 3
 
 
-def test_under_lang_c_the_job_gains_no_locale(lab):
+@pytest.mark.parametrize("flags", ["", "--delay 60"])
+def test_under_lang_c_the_job_gains_no_locale_and_ignores_no_signal(lab, flags):
     environment = {k: v for k, v in os.environ.items() if not k.startswith("LC_")} | {"LANG": "C"}
-    run = lab.profile("--trace-only", job=["env"], env=environment)
+    run = lab.profile(
+        "--trace-only", flags, ["env", "--list-signal-handling", "env"], env=environment
+    )
     assert run.wait() == 0
     assert "LANG=C\n" in run.stdout
     assert "LC_CTYPE" not in run.stdout
+    assert "IGNORE" not in run.stderr and "BLOCK" not in run.stderr
 
 
 def test_a_job_blocked_by_a_terminal_continues_once_the_command_line_is_killed(lab):

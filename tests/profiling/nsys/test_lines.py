@@ -21,17 +21,17 @@ pytestmark = pytest.mark.needs("nsys")
         (
             "--trace=cuda,cublas,cudnn,osrt,nvtx --stats=true --sample=none --export=sqlite"
             " -o profile.%q{SLURM_JOBID} python tsne.py",
-            ["profile.42/segment-001.sqlite", "profile.42/segment-001.stats.txt"],
+            ["profile.42.run/segment-001.sqlite", "profile.42.run/segment-001.stats.txt"],
         ),
         (
             "--trace=cuda,nvtx,osrt --python-sampling=true --python-backtrace=cuda"
             " --cudabacktrace=all --pytorch=functions-trace,autograd-nvtx python train.py",
-            ["report1/segment-001.nsys-rep"],
+            ["report1.run/segment-001.nsys-rep"],
         ),
         (
             "--trace-fork-before-exec=true --cuda-graph-trace=node --capture-range=cudaProfilerApi"
             " --capture-range-end repeat vllm serve MODEL",
-            ["report1/manifest.json"],  # without CUDA no range can fire
+            ["report1.run/manifest.json"],  # without CUDA no range can fire
         ),
     ],
     ids=["stats", "pytorch", "vllm"],
@@ -117,6 +117,7 @@ REFUSED = [
     ("-- nsys profile --gpu-metrics-devices=help", "help needs no slot"),
     ("-- nsys profile -t bogus true", "Illegal --trace argument 'bogus'"),
     ("-- nsys profile -c nvtx -p a --capture-range-end=none --gpu-metrics-device=0 true", "=stop"),
+    ("-- nsys profile -t nvtx -c nvtx true", "Add `-p NAME`"),
     ("-- TMPDIR=/dev/null/none nsys profile true", "TMPDIR"),
     ("--trace-only -- nsys profile --gpu-metrics-device=all true", "GPU metrics need the counters"),
     ("--on-demand --every 1m -- nsys profile true", "leave out --every"),
@@ -155,7 +156,7 @@ def test_a_folder_is_never_taken_from_a_live_run_and_moved_aside_after_it(lab):
 
     assert "holds an earlier run" in cli("profile", "--trace-only", "--", *lab.line()).stderr
     assert cli(*again).returncode == 0
-    assert '"exit_code": 7' in Path("out.old1/manifest.json").read_text()
+    assert '"exit_code": 7' in Path("out.run.old1/manifest.json").read_text()
 
 
 def test_a_folder_may_have_any_name(lab):
@@ -176,7 +177,7 @@ def test_dry_run_prints_the_calls_and_the_cost_and_does_nothing(lab, agent):
     assert calls[0][1:4] == [
         "--backtrace=fp",
         "--sample=process-tree",
-        f"--output={lab.path}/out/segment-001",
+        f"--output={lab.path}/out.run/segment-001",
     ]
     assert calls[1][1] == "--trace=nvtx"
     assert "up to 30s in every 10m (5% of the time)" in result.stderr

@@ -104,7 +104,7 @@ def test_a_launch_that_was_given_up_never_starts_the_job(lab):
 def test_a_report_that_is_never_finished_is_given_up_and_the_job_continues(lab, monkeypatch):
     """A frozen job makes nsys wait half a minute for its data. Patience is cut to less."""
     Path("sitecustomize.py").write_text(
-        "from dsw_agent.profiling.nsys.recorder import segment; segment._WRITE_PATIENCE_SECONDS = 1"
+        "from dsw_agent.profiling.recording import loop; loop._WRITE_PATIENCE_SECONDS = 1"
     )
     monkeypatch.setenv("PYTHONPATH", str(lab.path))
     run = lab.profile("--trace-only --on-demand")
@@ -136,7 +136,7 @@ def test_a_segment_ends_before_process_ids_come_round(lab):
 def test_a_report_lost_to_a_reused_id_gets_its_cause_and_remedy(lab):
     said = "Multiple different definitions of the same VmTidToPidInfo"
     real = shlex.quote(lab.nsys)
-    lab.spoil_nsys(f'[ "$1" = stop ] && {real} "$@" && rm out/*.nsys-rep && exec echo {said}')
+    lab.spoil_nsys(f'[ "$1" = stop ] && {real} "$@" && rm out.run/*.nsys-rep && exec echo {said}')
     run = lab.profile("--trace-only --segment 1s --max-segments 1")
     assert "raise kernel.pid_max" in run.until_segments(1, "failed")[0]["problem"]
     assert run.finish() == 7

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -17,8 +18,8 @@ import pytest
 
 import dsw_agent
 from dsw_agent.client.connection import Channel
-from dsw_agent.profiling.nsys.recorder.captures import Capture, Captures
 from dsw_agent.profiling.on_demand.request import Asked
+from dsw_agent.profiling.recording.captures import Capture, Captures
 from support.nsight import job
 from support.tools import cli, missing_tool, until
 
@@ -92,7 +93,9 @@ def test_stop_keeps_the_open_segment_and_with_job_interrupts_the_job(lab, agent)
     assert [(s["status"], s["ended_by"]) for s in run.segments()] == [("ok", "stop")]
     assert runs()[0]["state"] == "stopped"
     agent.settled()
+    job = run.job()
     assert cli("stop", "out", "--job").returncode == 0
+    assert not job.is_running()
     assert run.wait() == 40 + signal.SIGINT
 
 
@@ -104,6 +107,35 @@ def test_stop_with_job_keeps_the_events_that_the_job_still_holds(lab):
     assert run.wait() == 128 + signal.SIGINT
     (segment,) = run.segments("ok")
     assert len(run.ranges(segment)) >= 1_000_000
+
+
+@pytest.mark.long
+def test_stop_with_job_fails_while_the_job_lives_on(lab):
+    stubborn = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *job("pid=pid", "until=end")]
+    run = lab.profile("--trace-only", job=stubborn)
+    run.until_recording()
+    result = cli("stop", "out.run", "--job")
+    assert result.returncode == 1 and "still running" in result.stderr
+    subprocess.run(["bash", "-c", result.stderr.partition("To end it: ")[2]], check=True)
+    assert run.wait() == 128 + signal.SIGTERM
+
+
+def test_runs_all_finds_every_folder_that_still_takes_space(lab):
+    for out in ("a/train", "b/train", "a/train", "gone"):
+        line = lab.line(f"-o {out} -f true", job("range=x"))
+        assert cli("profile", "--trace-only", "--", *line).returncode == 0
+    shutil.rmtree("gone.run")
+    lab.profile("--trace-only").until_recording()
+
+    listed = json.loads(cli("runs", "--all", "--json").stdout)["runs"]
+    assert [(os.path.relpath(run["folder"]), run["state"]) for run in listed] == [
+        ("out.run", "recording"),
+        ("a/train.run", "finished"),
+        ("a/train.run.old1", "finished"),
+        ("b/train.run", "finished"),
+    ]
+    assert listed[3]["bytes"] == sum(path.stat().st_size for path in Path("b/train.run").iterdir())
+    assert f"kB  {lab.path}/b/train.run" in cli("runs", "--all").stdout
 
 
 def test_start_later_means_on_demand_and_the_session_names_the_run(lab):
@@ -272,7 +304,7 @@ def test_a_job_that_failed_in_the_background_is_found_by_capture(lab):
     lab.profile("--trace-only --on-demand --detach", job=["sh", "-c", "exit 3"]).wait()
     until(lambda: runs() == [])
     said = cli("capture", "out", "--time", "1s").stderr
-    assert f"Run out has ended with exit code 3. Its log is {lab.path}/out/run.log." in said
+    assert f"Run out has ended with exit code 3. Its log is {lab.path}/out.run/run.log." in said
 
 
 def test_with_linger_the_next_capture_shares_the_pause(lab, make_agent):
@@ -297,4 +329,4 @@ def test_a_capture_that_stops_reading_is_dropped_alone():
     for _ in range(1000):
         captures.tell({"event": "queued"})
         assert pairs[1][1].recv(100)
-    assert captures.descriptors == [pairs[1][0].fileno()]
+    assert captures.descriptors[1:] == [pairs[1][0].fileno()]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.nsight import NO_CPU_DATA, job
-from support.tools import until
+from support.tools import cli, until
 
 pytestmark = [pytest.mark.long, pytest.mark.needs("nsys")]
 
@@ -27,7 +27,7 @@ def test_a_job_that_dies_of_a_full_tmpdir_under_plain_nsys_finishes(lab, agent):
         plain.kill()
     assert int(code) > 128
 
-    run = lab.profile("--out out", job=job, prefix=small)
+    run = lab.profile(job=job, prefix=small)
     assert run.wait() == 0
     assert run.segments("failed") == []
     assert run.names(run.segments("ok")[0]) == {"step"}
@@ -125,11 +125,33 @@ def test_a_job_with_a_tmpdir_of_its_own_is_in_every_segment(lab, each_nsys):
 def test_when_nsys_writes_no_report_its_own_words_are_kept(lab):
     real = shlex.quote(lab.nsys)
     lab.spoil_nsys(
-        f'[ "$1" = stop ] && {real} "$@" && rm out/*.nsys-rep && exec echo Import failed'
+        f'[ "$1" = stop ] && {real} "$@" && rm out.run/*.nsys-rep && exec echo Import failed'
     )
     run = lab.profile("--trace-only --segment 1s --max-segments 1")
     assert "Import failed" in run.until_segments(1, "failed")[0]["problem"]
     assert run.finish() == 7
+
+
+def test_a_report_that_a_read_only_folder_refuses_is_named_where_it_lies(lab):
+    script = 'mount -o remount,bind,ro disk && exec "$@"'
+    read_only = ["sh", "-c", script, "sh", *job("range=kept")]
+    small = lab.small_disk(lab.path / "disk", "64m")
+    run = lab.profile("--trace-only --out disk/out", job=read_only, prefix=small)
+    assert run.wait() == 0
+    (stray,) = lab.temp.glob("*.nsys-rep")
+    assert str(stray) in run.stderr.splitlines()[-1]
+    assert "OSError" not in run.stderr and "recorded nothing" not in run.stderr
+    assert stray.stat().st_mode & 0o777 == 0o600
+    assert "kept" in cli("report", "--json", stray).stdout
+
+
+def test_by_default_a_run_leaves_three_quarters_of_the_free_space_to_its_job(lab):
+    small = lab.small_disk(lab.path / "disk", "12m")
+    script = '"$@" && head -c 8900K /dev/zero > disk/checkpoint'
+    saving = ["sh", "-c", script, "sh", *lab.job("flood")]
+    run = lab.profile("--trace-only --segment 0.5s --out disk/out", job=saving, prefix=small)
+    run.until_said("a quarter of the space that was free")
+    assert run.finish() == 0
 
 
 def test_a_segment_without_events_is_called_empty(lab):

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -207,8 +208,9 @@ def test_the_manifest_says_what_ran_and_every_message_gives_one_figure(lab):
     assert "hold the job's environment" in run.stderr.splitlines()[-1]
 
 
-def test_with_several_segments_no_link_passes_one_off_as_the_whole(lab):
-    run = lab.profile("--trace-only --segment 0.3s --max-segments 2")
+def test_with_several_segments_no_file_passes_for_the_whole_run(lab):
+    Path("out.nsys-rep").write_text("of an earlier job")
+    run = lab.profile("--trace-only --segment 0.3s --max-segments 2", "-f true")
     run.until_segments(2)
     assert run.finish() == 7
     assert not os.path.lexists("out.nsys-rep")

@@ -131,7 +131,8 @@ def how_to_continue(plan: Plan, rest: Range) -> str:
 
 def _new_run(plan: Plan, flags: list[str], relaunch: bool, label: str) -> str:
     """The user's line with these flags, and with new names, so that this run's files stay."""
-    names = (f"{plan.folder}.{label}{number}" for number in itertools.count(2))
+    base = str(plan.folder).removesuffix(FOLDER_SUFFIX)
+    names = (f"{base}.{label}{number}" for number in itertools.count(2))
     endings = ("", FOLDER_SUFFIX, REPORT_SUFFIX)
     name = next(name for name in names if not any(os.path.lexists(name + end) for end in endings))
     options = ["--relaunch"] if relaunch else []

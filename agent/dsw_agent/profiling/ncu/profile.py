@@ -1,13 +1,15 @@
 """An ncu run from the command line's side: slot after slot, and when to stop."""
 
+import math
 import shlex
 from typing import NamedTuple
 
 from dsw_agent.client.connection import ask
 from dsw_agent.errors import AgentError, UsageError
 from dsw_agent.exit_codes import AGENT_FAILED, STOPPED
+from dsw_agent.host.disk import bytes_under
 from dsw_agent.host.permissions import counter_warning
-from dsw_agent.profiling import failures, run_folder
+from dsw_agent.profiling import command, failures, run_folder
 from dsw_agent.profiling.command import Command
 from dsw_agent.profiling.ncu import messages, ranks, refusals, segment
 from dsw_agent.profiling.ncu import plan as planning
@@ -15,10 +17,10 @@ from dsw_agent.profiling.ncu.log import STREAMS
 from dsw_agent.profiling.ncu.pace import SHARE_USED, Pace
 from dsw_agent.profiling.ncu.plan import Plan, Range
 from dsw_agent.profiling.ncu.segment import Result
+from dsw_agent.profiling.on_demand import ended_runs
 from dsw_agent.profiling.options import Options
 from dsw_agent.profiling.run_folder import RunFolder
 from dsw_agent.text import printable, say
-from dsw_agent.units import format_size
 
 
 class _End(NamedTuple):
@@ -38,8 +40,10 @@ def profile(found: Command, options: Options) -> int:
     status = ask({"op": "status"})  # first, so that no earlier run is moved if there is no daemon
     gpus = run_folder.gpu_names(options.gpus, status)
     job, version = plan.line.job, plan.ncu.version()
-    record = run_folder.new_manifest("ncu", version, job, options.note, gpus)
-    folder, exit_code = RunFolder.take(plan.names, record), None
+    rank = command.rank(found.environment, job)
+    record = run_folder.new_manifest("ncu", version, job, options.note, gpus, rank)
+    folder, exit_code = RunFolder.take(plan.names, record, options.max_disk), None
+    ended_runs.remember(ended_runs.name_of(folder.path), folder.path)
     try:
         _empty_log_file(plan)
         say(messages.opening(plan, status))
@@ -102,7 +106,7 @@ class _Run:
     def _after(self, result: Result) -> Range | _End:
         if self._past_the_last_launch(result):
             self._plan.log(result.segment.index).unlink(missing_ok=True)
-            self._folder.drop_last()
+            self._folder.drop(result.segment)
             return _End(0, "the job has no more launches.")
         if self._kept or self._plan.options.relaunch:
             say(messages.kept(self._plan, result))
@@ -185,16 +189,15 @@ class _Run:
         return self._rest().limit != 0
 
     def _bytes_left(self) -> int | None:
-        if (most := self._plan.options.max_disk) is None:
-            return None
-        return max(0, most - self._folder.size_bytes())
+        left = self._folder.max_bytes - self._folder.size_bytes()
+        return max(0, int(left)) if math.isfinite(left) else None
 
     def _launches_that_fit(self, result: Result) -> int | None:
         if (left := self._bytes_left()) is None or not result.segment.launches:
             return None
         files = self._plan.report(result.segment.index), self._plan.log(result.segment.index)
-        size = sum(map(run_folder.bytes_under, files))
+        size = sum(map(bytes_under, files))
         return int(SHARE_USED * left * result.segment.launches / size)
 
     def _disk_is_full(self) -> str:
-        return f"--max-disk {format_size(self._plan.options.max_disk or 0)} is reached."
+        return f"{self._folder.limit_in_words()} is reached."

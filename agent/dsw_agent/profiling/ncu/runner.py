@@ -22,6 +22,7 @@ from dsw_agent.host.processes import Family, look_up
 from dsw_agent.profiling import command, failures
 from dsw_agent.profiling.ncu.handover import MAX_TEXT_CHARACTERS, Instructions, Summary, SummaryFile
 from dsw_agent.profiling.ncu.log import Log
+from dsw_agent.profiling.run_folder import make_private
 from dsw_agent.text import say
 
 _LOOK_SECONDS = 0.05
@@ -117,6 +118,8 @@ class _Start:
                 self._summary.interrupted_by = "user"
             self._summary.interrupted_by = self._summary.interrupted_by or "slot"
         self._log.catch_up()
+        for path in self._files:  # ncu makes them with the job's umask
+            make_private(path)
 
     def save(self) -> None:
         SummaryFile(self._instructions.summary_file).write(self._summary)

@@ -59,7 +59,9 @@ def finish_run(folder: RunFolder, exit_code: int | None) -> None:
         folder.discard()
         return
     if len(run.segments) == 1 and run.good_segments:
-        folder.link({"": run.segments[0]}, [REPORT_SUFFIX])
+        folder.publish({"": run.segments[0]}, [REPORT_SUFFIX])
+    elif run.good_segments:
+        folder.publish({"": None}, [REPORT_SUFFIX])
     folder.finish("finished" if run.good_segments else "failed", exit_code)
 
 
@@ -73,7 +75,7 @@ class _Recording:
         self._plan, self._folder, self._launches, self._lock = plan, folder, launches, lock
         self._summary_file = SummaryFile(summary_file)
         self._summary_file.write(None)
-        index = folder.next_index
+        index = folder.reserve_index()
         self._segment = Segment(index=index, started=time.time(), launch_skip=launches.skip)
 
     def run(self, max_bytes: int | None) -> Result:
@@ -91,7 +93,7 @@ class _Recording:
         )
         request = Request(
             time="max",
-            wait=options.wait if index == 1 else None,  # the others follow a cooldown
+            wait=None if self._folder.manifest.segments else options.wait,  # then a cooldown comes
             note=options.note,
             program="ncu",
             gpus=options.gpus.uuids if options.gpus else None,
@@ -131,7 +133,7 @@ class _Recording:
         saved = manifest.load_as_written(self._plan.folder)
         if saved.state != "running":
             return
-        if len(saved.segments) == self._segment.index:
+        if saved.segments and saved.segments[-1].index == self._segment.index:
             self._segment.started = saved.segments[-1].started
             self._folder.add(self._segment)
             self._close(self._summary_file.read() or Summary(), "abandoned")

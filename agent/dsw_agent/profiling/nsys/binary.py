@@ -5,6 +5,7 @@ used only to refuse one that is too old.
 """
 
 import difflib
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,8 +13,11 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from dsw_agent.errors import AgentError, UsageError
-from dsw_agent.profiling import command
-from dsw_agent.profiling.nsys.call import PATIENCE_SECONDS, Call, one_line
+from dsw_agent.host.nsys.call import PATIENCE_SECONDS, Call, one_line
+from dsw_agent.host.nsys.export import export
+from dsw_agent.host.nsys.session import Session
+from dsw_agent.host.processes import Setting
+from dsw_agent.profiling import command, failures
 
 OLDEST_VERSION = (2023, 1)
 
@@ -70,20 +74,26 @@ class Nsys:
         path = command.locate(program, environment)
         questions = [[name, "--help"] for name in ("profile", "launch", "start", "export")]
         calls = [Call([path, *words], environment) for words in (["--version"], *questions)]
-        about, profile, launch, start, export = (c.result(PATIENCE_SECONDS)[1] for c in calls)
+        about, profile, launch, start, exports = (c.result(PATIENCE_SECONDS)[1] for c in calls)
         version = _supported_version(path, about)
         short = {m["short"]: m["name"] for m in _HEADING.finditer(profile) if m["short"]}
         flags = Flags(_names(profile), _names(launch), _names(start), short)
         if "trace" not in flags.profile or "session-new" not in flags.start:
             raise AgentError(f"{path} does not print the help of Nsight Systems: {start[:200]!r}")
-        return cls(path, environment, version, flags, "--tables" in export, "cuda-visible" in start)
+        return cls(
+            path, environment, version, flags, "--tables" in exports, "cuda-visible" in start
+        )
 
-    def call(self, *words: str) -> Call:
-        return Call([self.path, *words], self.environment)
+    @property
+    def temp_folder(self) -> Path:
+        return Path(self.environment.get("TMPDIR") or "/tmp").absolute()
 
     def run(self, *words: str, patience: float | None = PATIENCE_SECONDS) -> tuple[bool, str]:
         """Whether it succeeded in time, and what it printed."""
-        return self.call(*words).result(patience)
+        return Call([self.path, *words], self.environment).result(patience)
+
+    def session(self, name: str, environment: dict[str, str]) -> Session:
+        return Session(name, Setting(self.path, os.curdir, environment, os.getuid(), os.getgid()))
 
     # Its flags.
 
@@ -157,13 +167,28 @@ class Nsys:
     # Its files.
 
     def export(
-        self, report: Path, kind: str, target: Path, tables: Iterable[str] = ()
-    ) -> tuple[bool, str]:
+        self,
+        report: Path,
+        kind: str,
+        target: Path,
+        tables: Iterable[str],
+        spare_bytes: Callable[[], float],
+    ) -> None:
         """Up to 2023.2 it exports every table, whichever are asked for."""
-        words = ["export", "--quiet=true", "--force-overwrite=true", f"--type={kind}"]
-        if self.exports_single_tables and (pattern := ",".join(tables)):
-            words.append(f"--tables={pattern}")
-        return self.run(*words, f"--output={target}", str(report), patience=None)
+        tables = tables if self.exports_single_tables else ()
+        export(self.path, report, kind, target, tables, spare_bytes=spare_bytes)
+
+
+def output_flag(stem: Path) -> str:
+    return f"--output={str(stem).replace('%', '%%')}"
+
+
+def start_error(output: str) -> AgentError:
+    """For an nsys that would not begin to collect."""
+    failure, said = failures.explain(output), f"nsys said: {one_line(output) or 'nothing'}."
+    if failure:
+        return AgentError(f"{failure}\n{said}", failure.kind)
+    return AgentError(f"a segment did not start.\n{said}")
 
 
 def is_complaint(output: str) -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from dsw_agent.client.gpus import Selection
 from dsw_agent.errors import AgentError, UsageError
+from dsw_agent.host.nsys.call import one_line
 from dsw_agent.profiling import command, failures
 from dsw_agent.profiling.nsys.binary import Nsys, is_complaint, pci_address
-from dsw_agent.profiling.nsys.call import one_line
 from dsw_agent.profiling.nsys.line import Line, Option, split
 from dsw_agent.text import say
 

@@ -6,10 +6,9 @@ import signal
 import socket
 from typing import NamedTuple
 
-from dsw_agent.profiling.manifest import Manifest
 from dsw_agent.profiling.nsys.job_output import Pipes
 from dsw_agent.profiling.nsys.plan import Plan
-from dsw_agent.profiling.run_folder import Names
+from dsw_agent.profiling.run_folder import RunFolder
 from dsw_agent.protocol import Message
 
 PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
@@ -18,12 +17,8 @@ PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, sign
 class Handover(NamedTuple):
     plan: Plan
     name: str  # by which `runs`, `capture` and `stop` find the run
-    cooldown_seconds: float
-    names: Names
-    manifest: Manifest
-    created_folder: bool
-    # Descriptors that the recorder inherits:
-    folder_lock: int
+    folder: RunFolder
+    # Descriptors that the recorder inherits, besides the folder's lock:
     listener: int
     link: int
     stdin: int  # the job's
@@ -32,7 +27,7 @@ class Handover(NamedTuple):
 
     @property
     def descriptors(self) -> tuple[int, ...]:
-        own = (self.folder_lock, self.listener, self.link, self.stdin)
+        own = (self.folder.lock, self.listener, self.link, self.stdin)
         return (*own, *self.output.descriptors, *self.inherited)
 
 

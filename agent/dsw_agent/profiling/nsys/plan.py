@@ -1,9 +1,9 @@
 """All that the recorder needs to know, decided before anything runs."""
 
+import dataclasses
 import os
 import re
 import signal
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +11,12 @@ from dsw_agent.errors import UsageError
 from dsw_agent.profiling import command, output_names
 from dsw_agent.profiling.command import Command
 from dsw_agent.profiling.nsys import gpu_metrics, refusals
-from dsw_agent.profiling.nsys.binary import Nsys
+from dsw_agent.profiling.nsys.binary import Nsys, output_flag
 from dsw_agent.profiling.nsys.line import Line, Option, split, with_command_file
 from dsw_agent.profiling.options import Options
 from dsw_agent.profiling.output_names import Output
+from dsw_agent.profiling.recording.schedule import Schedule
+from dsw_agent.protocol import Message, Request
 
 # `launch` and `start` lack these, or would do what they ask at the wrong time.
 _DONE_BY_THE_RECORDER = frozenset(
@@ -35,6 +37,25 @@ _DONE_BY_THE_RECORDER = frozenset(
     }
 )
 _DEFAULTS_OF_PROFILE = (Option("cuda-trace-scope", "process-tree"), Option("nic-metrics", "false"))
+_ANY_RANGE_NAME = "NSYS_NVTX_PROFILER_REGISTER_ONLY"  # at 0, PyTorch's ranges can trigger too
+_DISCARD_ENVIRONMENT = "discard-environment"
+
+
+class PauseRules(NamedTuple):
+    """The daemon's, in seconds. The defaults are AMPerf's own, for a run that has no daemon."""
+
+    pause_required: bool = True
+    full_window: float = 590
+    cooldown: float = 60
+    margin: float = 10
+    max_time: float | None = None
+
+    @classmethod
+    def of(cls, status: Message | None) -> "PauseRules":
+        if not status:
+            return cls()
+        required = status["pause_required"] is not False  # null while the GPUs are being detected
+        return cls(required, *(status["limits"][name] for name in cls._fields[1:]))
 
 
 class RangeEnd(NamedTuple):
@@ -45,15 +66,12 @@ class RangeEnd(NamedTuple):
     mode: str  # such as ":async"
     ends_job: bool  # after the last range, by a `-shutdown` ending or by --kill
 
-    def flag(self, ranges_left: int | None) -> str:
-        limit = f":{ranges_left}" if ranges_left and self.kind == "repeat" else ""
-        return f"--capture-range-end={self.kind}{limit}{self.mode}"
 
-
-@dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Plan:
     options: Options
     nsys: Nsys
+    rules: PauseRules = PauseRules()  # noqa: RUF009 (a tuple)
     launch_flags: list[str]
     start_flags: list[str]
     metrics_flags: list[str]  # for a `start` in a slot
@@ -61,6 +79,7 @@ class Plan:
     job: list[str]
     job_as_typed: list[str]
     directory: str
+    variables: dict[str, str]  # that the job gets, even against nsys's -e
     umask: int
     shows_output: bool
     waits_for_all: bool
@@ -71,6 +90,7 @@ class Plan:
     session_name: str  # from --session-new, or ""
     stats: bool
     exports: list[str]
+    keeps_environment: bool  # in its reports
 
     delay: float
     duration: float | None
@@ -80,8 +100,55 @@ class Plan:
     outlasts_job: bool  # --stop-on-exit=false
 
     @property
-    def temp_folder(self) -> Path:
-        return Path(self.directory, self.nsys.environment.get("TMPDIR") or "/tmp")
+    def most_ranges(self) -> int | None:
+        limits = (self.range_end and self.range_end.limit, self.options.max_segments)
+        return min(filter(None, limits), default=None)
+
+    @property
+    def range_flags(self) -> list[str]:
+        if not (end := self.range_end):
+            return []
+        limit = f":{self.most_ranges}" if self.most_ranges and end.kind == "repeat" else ""
+        return [f"--capture-range-end={end.kind}{limit}{end.mode}"]
+
+    @property
+    def metrics_are_apart(self) -> bool:
+        """Ranges that repeat need one session for the job's life, and one slot may not cover it."""
+        options, rules = self.options, self.rules
+        has_end = rules.pause_required or rules.max_time or options.segment
+        may_be_late = options.on_demand or options.wait is not None
+        return bool(self._repeats and self.metrics_flags and (has_end or may_be_late))
+
+    @property
+    def schedule(self) -> Schedule:
+        options = self.options
+        if self.range_end and (self._repeats or options.trace_only):
+            return Schedule()
+        if self.range_end:
+            return dataclasses.replace(self.metrics_schedule, delay=None, between_slots=True)
+        return dataclasses.replace(
+            self.metrics_schedule,
+            every=options.every,
+            duration=self.duration,
+            max_segments=options.max_segments,
+            delay=self.delay or (0 if options.on_demand else None),
+        )
+
+    @property
+    def metrics_schedule(self) -> Schedule:
+        options = self.options
+        return Schedule(segment=options.segment, wait=options.wait, on_demand=options.on_demand)
+
+    @property
+    def request(self) -> Request:
+        """A slot in which ranges repeat does not give way, since that would end the recording."""
+        gpus, yields = self.options.gpus, self.metrics_are_apart or not self._repeats
+        uuids = gpus.uuids if gpus else None
+        return Request(yields=yields, note=self.options.note, program="nsys", gpus=uuids)
+
+    @property
+    def _repeats(self) -> bool:
+        return bool(self.range_end and self.most_ranges != 1)
 
     @property
     def records_to_the_end(self) -> bool:
@@ -89,7 +156,7 @@ class Plan:
         return bool(self.range_end and self.range_end.kind == "none")
 
     def start_call(self, output: Path, session: str, new: bool, extra: list[str]) -> list[str]:
-        flags = [*self.start_flags, *extra, f"--output={_escaped(str(output))}"]
+        flags = [*self.start_flags, *extra, output_flag(output)]
         return [self.nsys.path, "start", *flags, _in(session, new)]
 
     def launch_call(self, session: str, new: bool) -> list[str]:
@@ -102,11 +169,7 @@ class Plan:
 
 
 def _in(session: str, new: bool) -> str:
-    return f"--session{'-new' * new}={_escaped(session)}"
-
-
-def _escaped(text: str) -> str:
-    return text.replace("%", "%%")
+    return f"--session{'-new' * new}={session.replace('%', '%%')}"
 
 
 def make(found: Command, options: Options) -> Plan:
@@ -119,18 +182,24 @@ def make(found: Command, options: Options) -> Plan:
     refusals.check_options(found, nsys, line, options)
     job = [_locate_job(line.job[0], environment), *line.job[1:]]
     _check_temp_folder(environment)
+    if _DISCARD_ENVIRONMENT in nsys.flags.launch | nsys.flags.start:
+        line = _with_default(line, Option(_DISCARD_ENVIRONMENT, "true"))
     flags = _by_command(found, nsys, line)
     refusals.check_with_nsys(nsys, line)
     metrics = _metrics_flags(nsys, line, options)
     range_end = _range_end(line)
     if range_end and not metrics:  # nsys must stay armed, and a slot would add nothing
-        options = options._replace(trace_only=True)
+        options = options._replace(trace_only=True, on_demand=False)
     rank = None if options.trace_only else command.rank_evidence(environment)
     if rank and options.wait is None:  # the rank that has the slot may be waiting for this one
         options = options._replace(wait=0)
 
     force = line.value("force-overwrite") == "true"
     exports = ",".join(o.value or "" for o in line.options if o.name == "export").split(",")
+    exports += ["sqlite"] * (stats := line.value("stats") == "true")
+    variables = dict(options.gpus.environment if options.gpus else {})
+    if line.value("capture-range") == "nvtx" and _ANY_RANGE_NAME not in line.value("env-var"):
+        variables[_ANY_RANGE_NAME] = environment.get(_ANY_RANGE_NAME, "0")
     os.umask(umask := os.umask(0))
     return Plan(
         options=options,
@@ -141,6 +210,7 @@ def make(found: Command, options: Options) -> Plan:
         job=job,
         job_as_typed=line.job,
         directory=os.getcwd(),
+        variables=variables,
         umask=umask,
         shows_output=line.value("show-output") != "false",
         waits_for_all=line.value("wait") != "primary",
@@ -148,15 +218,20 @@ def make(found: Command, options: Options) -> Plan:
         rank=rank,
         output=Output("nsys", options.out, line.value("output") or None, force),
         session_name=output_names.expand(line.value("session-new"), environment),
-        stats=line.value("stats") == "true",
+        stats=stats,
         exports=[kind for kind in dict.fromkeys(exports) if kind not in ("", "none")],
-        delay=_seconds(line, "delay"),
+        keeps_environment=line.value(_DISCARD_ENVIRONMENT) != "true",
+        delay=0 if range_end else _seconds(line, "delay"),  # as under plain nsys
         duration=_seconds(line, "duration") or None,
         range_end=range_end,
         kill=_kill_signal(line),
         kill_is_given=bool(line.value("kill")),
         outlasts_job=line.value("stop-on-exit") == "false",
     )
+
+
+def _with_default(line: Line, option: Option) -> Line:
+    return line if line.value(option.name) else line._replace(options=[*line.options, option])
 
 
 def _by_command(found: Command, nsys: Nsys, line: Line) -> dict[str, list[str]]:

@@ -1,6 +1,7 @@
 """The command line's side of a run: it plans, starts the recorder, and then only follows it."""
 
 import contextlib
+import dataclasses
 import os
 import pickle
 import signal
@@ -14,17 +15,17 @@ from dsw_agent.client.connection import ask, readable
 from dsw_agent.client.waiting import WaitingDisplay
 from dsw_agent.errors import AgentError, UsageError
 from dsw_agent.host.permissions import counter_warning
-from dsw_agent.profiling import run_folder
+from dsw_agent.profiling import command, run_folder
 from dsw_agent.profiling.command import Command
 from dsw_agent.profiling.nsys import messages
 from dsw_agent.profiling.nsys import plan as planning
 from dsw_agent.profiling.nsys.handover import PASSED_ON, Handover, Link
 from dsw_agent.profiling.nsys.job_output import JobOutput
-from dsw_agent.profiling.nsys.messages import PauseRules
-from dsw_agent.profiling.nsys.plan import Plan
-from dsw_agent.profiling.nsys.recorder.limits import SMALLEST_REPORT_BYTES
+from dsw_agent.profiling.nsys.plan import PauseRules, Plan
 from dsw_agent.profiling.on_demand import ended_runs, registry
+from dsw_agent.profiling.on_demand.ended_runs import name_of
 from dsw_agent.profiling.options import Options
+from dsw_agent.profiling.recording.limits import SMALLEST_REPORT_BYTES
 from dsw_agent.profiling.run_folder import RunFolder
 from dsw_agent.text import printable, say
 from dsw_agent.units import format_size
@@ -37,18 +38,18 @@ def profile(found: Command, options: Options) -> int:
     names = plan.output.names(found.environment)
     run_folder.check(names)
     status = _daemon_status(plan.options)
-    rules = PauseRules.of(status)
+    plan = dataclasses.replace(plan, rules=PauseRules.of(status))
     name = options.name or plan.session_name
     if options.dry_run:
-        for paragraph in messages.opening(plan, names.folder, name or names.folder.name, rules):
+        for paragraph in messages.opening(plan, names.folder, name or name_of(names.folder)):
             say(paragraph)
         print("\n".join(map(printable, messages.calls(plan, names.folder))))
         return 0
     claimed = registry.claim(name, exactly=True) if options.name else None
     folder = _take_folder(plan, status)
-    listener, name = claimed or registry.claim(name or folder.path.name, exactly=False)
+    listener, name = claimed or registry.claim(name or name_of(folder.path), exactly=False)
     ended_runs.remember(name, folder.path)
-    for paragraph in messages.opening(plan, folder.path, name, rules):
+    for paragraph in messages.opening(plan, folder.path, name):
         say(paragraph)
     if not plan.options.trace_only and (warning := counter_warning()):
         say(f"warning: {warning}")
@@ -59,7 +60,7 @@ def profile(found: Command, options: Options) -> int:
     link = Link(ours)
     _pass_signals_on(link)
     with listener, theirs:
-        recorder = _start_recorder(plan, name, rules, folder, (listener, theirs), output, log)
+        recorder = _start_recorder(plan, name, folder, (listener, theirs), output, log)
     detached = _follow(plan.options, link)
     for number in PASSED_ON:
         signal.signal(number, signal.SIG_DFL)
@@ -103,13 +104,13 @@ def _daemon_status(options: Options) -> protocol.Message | None:
 def _take_folder(plan: Plan, status: protocol.Message | None) -> RunFolder:
     options, environment = plan.options, plan.nsys.environment
     gpus = run_folder.gpu_names(options.gpus, status)
-    record = run_folder.new_manifest(
-        "nsys", plan.nsys.version, plan.job_as_typed, options.note, gpus
-    )
+    rank = command.rank(environment, plan.job_as_typed)
+    version, job = plan.nsys.version, plan.job_as_typed
+    record = run_folder.new_manifest("nsys", version, job, options.note, gpus, rank)
     while True:
         names = plan.output.names(environment)
         try:
-            return RunFolder.take(names, record)
+            return RunFolder.take(names, record, options.max_disk)
         except UsageError as error:  # ranks that start together can choose the same number
             if error.code != "in_use" or plan.output.names(environment) == names:
                 raise
@@ -129,7 +130,6 @@ def _pass_signals_on(link: Link) -> None:
 def _start_recorder(
     plan: Plan,
     name: str,
-    rules: PauseRules,
     folder: RunFolder,
     sockets: tuple[socket.socket, socket.socket],
     output: JobOutput,
@@ -138,11 +138,7 @@ def _start_recorder(
     handover = Handover(
         plan=plan,
         name=name,
-        cooldown_seconds=rules.cooldown,
-        names=folder.names,
-        manifest=folder.manifest,
-        created_folder=folder.created,
-        folder_lock=folder.lock,
+        folder=folder,
         listener=sockets[0].fileno(),
         link=sockets[1].fileno(),
         stdin=os.open(os.devnull, os.O_RDONLY) if plan.options.detach else os.dup(0),

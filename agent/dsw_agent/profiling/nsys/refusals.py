@@ -3,11 +3,11 @@
 import shlex
 
 from dsw_agent.errors import UsageError
+from dsw_agent.host.nsys.call import one_line
 from dsw_agent.profiling import command
 from dsw_agent.profiling.command import Command, LauncherError
 from dsw_agent.profiling.nsys import gpu_metrics
 from dsw_agent.profiling.nsys.binary import Nsys, is_complaint
-from dsw_agent.profiling.nsys.call import one_line
 from dsw_agent.profiling.nsys.line import Line, split
 from dsw_agent.profiling.options import Options
 
@@ -50,6 +50,11 @@ def _check_capture_range(nsys: Nsys, line: Line, options: Options) -> None:
     if options.every:
         raise UsageError(
             "with --capture-range the job decides when to record, so leave out --every."
+        )
+    if line.value("capture-range") == "nvtx" and not line.value("nvtx-capture"):
+        raise UsageError(
+            "--capture-range=nvtx records nothing unless a range is named.\n"
+            "Add `-p NAME`, or `-p NAME@DOMAIN`, to nsys's flags."
         )
     if line.value("capture-range-end") == "none" and gpu_metrics.are_wanted(nsys, line):
         raise UsageError(

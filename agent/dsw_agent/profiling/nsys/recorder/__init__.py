@@ -1,11 +1,7 @@
-"""The recorder: a process in its own session that holds the slots and drives nsys.
+"""The recorder: a process in its own session that runs the job under nsys, and records it.
 
-loop.py       owns the state, and decides what happens next
-triggers.py   when to record: periodically, on demand, or at the job's capture ranges
-queueing.py   waiting for slots, through slots.py, which holds the request to the daemon
-launch.py     the job
-session.py    the nsys session
-segment.py    one recording, from `nsys start` to the written report
-reports.py    what became of each report
-limits.py     disk space, writing time and process ids
+run.py         the run from its first slot to its last message, and `runs`, `capture` and `stop`
+trace.py       the job's nsys session, as a collector for `recording.loop`
+job.py         the job
+temp_files.py  the session's files in TMPDIR
 """

@@ -1,28 +1,29 @@
-"""Tells when the job really records. `nsys start` returns before that.
+"""Waits until the job really records. `nsys start` returns before that, and nsys gives no sign.
 
-nsys gives no sign of that, so its threads, in its helper and in the job, are watched until each has
-gone back to sleep.
+So its threads, in its helper and in the job, are watched until each has gone back to sleep.
 """
 
 import contextlib
-from collections import deque
+import time
 from collections.abc import Iterable, Iterator
 
 import psutil
 
+from dsw_agent.host.processes import Process
+
 _INJECTED = ("[NSys", "CommsProcesso")  # in the names of the threads that nsys adds to a job
+_AT_REST = (psutil.STATUS_SLEEPING, psutil.STATUS_ZOMBIE)
+_PATIENCE_SECONDS = 3
 
 
-class Readiness:
-    def __init__(self, helper: int | None, job: Iterable[int]) -> None:
-        threads = [*_threads(helper, ("",))] if helper else []
-        threads += [thread for pid in job for thread in _threads(pid, _INJECTED)]
-        self._awaited = deque(threads * 2)  # one may wake another that was passed already
-
-    def is_complete(self) -> bool:
-        while self._awaited and _is_at_rest(self._awaited[0]):
-            self._awaited.popleft()
-        return not self._awaited
+def wait(helper: Process | None, job: Iterable[Process]) -> None:
+    threads = [*_threads(helper.pid, ("",))] if helper else []
+    threads += [thread for member in job for thread in _threads(member.pid, _INJECTED)]
+    until = time.monotonic() + _PATIENCE_SECONDS
+    for thread in threads * 2:  # one may wake another that was passed already
+        with contextlib.suppress(psutil.Error):
+            while thread.status() not in _AT_REST and time.monotonic() < until:
+                time.sleep(0.002)
 
 
 def _threads(pid: int, marks: tuple[str, ...]) -> Iterator[psutil.Process]:
@@ -32,10 +33,3 @@ def _threads(pid: int, marks: tuple[str, ...]) -> Iterator[psutil.Process]:
                 name = (thread := psutil.Process(entry.id)).name()
                 if any(mark in name for mark in marks):
                     yield thread
-
-
-def _is_at_rest(thread: psutil.Process) -> bool:
-    try:
-        return thread.status() in (psutil.STATUS_SLEEPING, psutil.STATUS_ZOMBIE)
-    except psutil.Error:
-        return True

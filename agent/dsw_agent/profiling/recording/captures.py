@@ -5,6 +5,7 @@ A capture lasts until its connection's sending half closes, and then still hears
 
 import contextlib
 import math
+import os
 import threading
 import time
 from collections import deque
@@ -14,6 +15,8 @@ from dsw_agent import protocol
 from dsw_agent.client.connection import Channel, readable
 from dsw_agent.profiling.on_demand.request import Asked
 from dsw_agent.protocol import Message
+
+_ENDED = "this run's recording has ended."
 
 
 class Capture:
@@ -31,54 +34,56 @@ class Capture:
 
 
 class Captures:
-    """`add` is for any thread, and the rest for the main one."""
+    """`add` and `wake` are for any thread, and the rest for the loop's."""
 
     def __init__(self) -> None:
+        self.are_recorded = False
         self._arrivals: deque[Capture] = deque()
+        self._wakeup = os.eventfd(0, os.EFD_CLOEXEC)
         self._adding = threading.Lock()
         self._closed = False
         self._present: list[Capture] = []
         self._served: list[Capture] = []
         self._news: Message | None = None  # what a late arrival has missed
-        self._recording = False
 
     @property
     def descriptors(self) -> list[int]:
-        return [capture.channel.fileno() for capture in self._present]
+        return [self._wakeup, *(capture.channel.fileno() for capture in self._present)]
 
     @property
     def are_waiting(self) -> bool:
-        return bool(self._present) and not self._recording
-
-    @property
-    def are_over(self) -> bool:
-        return self._recording and not self._present
+        return bool(self._present) and not self.are_recorded
 
     def add(self, capture: Capture) -> None:
         with self._adding:
             if self._closed:
-                capture.end(protocol.error("refused", "this run's recording has ended."))
+                capture.end(protocol.error("refused", _ENDED))
             else:
                 self._arrivals.append(capture)
+        self.wake()
+
+    def wake(self) -> None:
+        os.eventfd_write(self._wakeup, 1)
 
     def refresh(self) -> None:
+        if self._wakeup in (left := readable(self.descriptors, 0)):
+            os.eventfd_read(self._wakeup)
         while self._arrivals:
             self._present.append(capture := self._arrivals.popleft())
             if self._news:
                 capture.send(self._news)
-        left = readable(self.descriptors, 0)
         for capture in [each for each in self._present if each.channel.fileno() in left]:
             self._present.remove(capture)
-            if self._recording:
+            if self.are_recorded:
                 self._served.append(capture)
             else:
                 capture.channel.close()
-        if not (self._present or self._recording):
+        if not (self._present or self.are_recorded):
             self._news = None
 
-    def seconds(self) -> float:
-        """The longest time asked for, if all have named one."""
-        return max((each.asked.time or math.inf for each in self._present), default=math.inf)
+    def seconds(self) -> float | None:
+        """The longest time asked for."""
+        return max((each.asked.time or math.inf for each in self._present), default=None)
 
     def note(self) -> str:
         return next((each.asked.note for each in self._present if each.asked.note), "")
@@ -92,16 +97,16 @@ class Captures:
                 self._drop(capture, "this capture was suspended for too long.", "refused")
 
     def begin(self, index: int, report: Path) -> None:
-        self._recording = True
+        self.are_recorded = True
         self.tell({"event": "recording", "segment": index, "report": str(report)})
 
     def end(self, reason: str, why: str) -> list[Capture]:
         """Returns everyone who had a part in the segment."""
-        if not self._recording:
+        if not self.are_recorded:
             return []
         self.tell({"event": "ended", "reason": reason, "why": why})
         served = self._served + self._present
-        self._present, self._served, self._news, self._recording = [], [], None, False
+        self._present, self._served, self._news, self.are_recorded = [], [], None, False
         return served
 
     def expire(self) -> None:
@@ -118,7 +123,7 @@ class Captures:
         with self._adding:
             self._closed = True
         self.refresh()
-        self.refuse("this run's recording has ended.")
+        self.refuse(_ENDED)
 
     def _drop(self, capture: Capture, why: str, code: str) -> None:
         self._present.remove(capture)

@@ -2,17 +2,18 @@
 
 import contextlib
 import sqlite3
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from dsw_agent.errors import AgentError
+from dsw_agent.host.disk import Space, bytes_under
+from dsw_agent.host.nsys.call import one_line
 from dsw_agent.profiling.nsys.binary import Nsys
-from dsw_agent.profiling.nsys.call import one_line
-from dsw_agent.profiling.run_folder import bytes_under
 
 _SMALL_BYTES = 1e6  # a larger report is not empty, and a whole export of it takes seconds
 _LARGEST_WHOLE_EXPORT_BYTES = 50e6
-_EXPORT_GROWTH = 30
 _SMALL_TABLES = (
     "ANALYSIS_DETAILS",
     "DIAGNOSTIC_EVENT",
@@ -41,15 +42,24 @@ class Contents(NamedTuple):
     metrics_note: str = ""  # nsys's own word on why there are none
 
 
-class UnreadableError(Exception):
-    pass
+def inspect(nsys: Nsys, report: Path, wants_metrics: bool) -> Contents:
+    """Raises AgentError if the report is broken. One that there is no space to check passes."""
+    try:
+        return _inspect(nsys, report, wants_metrics)
+    except sqlite3.Error as error:
+        raise AgentError(f"its report is incomplete: {error}") from None
+    except AgentError as error:
+        if error.code != "no_space":
+            raise AgentError(f"nsys cannot read its report: {error}") from None
+    except OSError:
+        pass
+    return Contents()
 
 
-def inspect(nsys: Nsys, report: Path, wants_metrics: bool, spare_bytes: float) -> Contents:
+def _inspect(nsys: Nsys, report: Path, wants_metrics: bool) -> Contents:
     size = bytes_under(report)
     whole = size < _SMALL_BYTES or not nsys.exports_single_tables
-    largest = min(_LARGEST_WHOLE_EXPORT_BYTES, spare_bytes / _EXPORT_GROWTH)
-    if whole and size > (max(largest, _SMALL_BYTES) if wants_metrics else _SMALL_BYTES):
+    if whole and size > (_LARGEST_WHOLE_EXPORT_BYTES if wants_metrics else _SMALL_BYTES):
         return Contents()
     with _exported(nsys, report, () if whole else _SMALL_TABLES) as database:
         span = database.execute(_SPAN).fetchone()
@@ -66,17 +76,13 @@ def inspect(nsys: Nsys, report: Path, wants_metrics: bool, spare_bytes: float) -
 
 @contextlib.contextmanager
 def _exported(nsys: Nsys, report: Path, tables: Sequence[str]) -> Iterator[sqlite3.Connection]:
-    export = report.with_name(f".{report.stem}.check")
-    try:
-        exported, output = nsys.export(report, "sqlite", export, tables)
-        if not exported:
-            raise UnreadableError(f"nsys cannot read its report: {one_line(output)}")
+    """On the run's disk and not in TMPDIR, where the next segment needs the space."""
+    with tempfile.TemporaryDirectory(prefix=".check-", dir=report.parent) as folder:
+        nsys.export(
+            report, "sqlite", export := Path(folder, "db"), tables, Space(report.parent).left
+        )
         with contextlib.closing(sqlite3.connect(export)) as database:
             yield database
-    except sqlite3.Error as error:
-        raise UnreadableError(f"its report is incomplete: {error}") from None
-    finally:
-        export.unlink(missing_ok=True)
 
 
 def _has_rows(database: sqlite3.Connection, tables: Sequence[str]) -> bool:

@@ -1,0 +1,1 @@
+"""Calling nsys, for `run`, `profile`, `attach` and `report`. Standard library only."""

@@ -1,0 +1,170 @@
+"""GPU metrics from an nsys that has no job. They cover the whole GPU, whoever uses it.
+
+Its stand-in for a job is a `cat` that reads a pipe from this process. So collection ends when this
+process closes the pipe or dies, and through `timeout` when the slot ends, even if it is frozen.
+"""
+
+import math
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from dsw_agent.errors import AgentError
+from dsw_agent.host.disk import bytes_under
+from dsw_agent.host.nsys.call import PATIENCE_SECONDS, Call
+from dsw_agent.host.nsys.session import COUNTERS_CLOSE_SECONDS, Session
+from dsw_agent.profiling.manifest import Segment
+from dsw_agent.profiling.nsys import binary
+from dsw_agent.profiling.nsys.binary import Nsys
+from dsw_agent.profiling.nsys.reports import MAX_WITHOUT_METRICS, Reports, Written, gather
+from dsw_agent.profiling.recording.collector import Outcome
+from dsw_agent.profiling.recording.ending import Ending
+from dsw_agent.profiling.recording.limits import Limits
+from dsw_agent.profiling.recording.loop import Loop
+from dsw_agent.profiling.recording.messenger import Messenger
+from dsw_agent.profiling.recording.schedule import Schedule
+from dsw_agent.profiling.recording.slots import Slots
+from dsw_agent.profiling.run_folder import RunFolder
+from dsw_agent.protocol import Request
+
+NO_TRACE = ("--trace=none", "--sample=none", "--cpuctxsw=none")
+
+# A report holds nsys's environment, so it gets only what decides which driver and GPUs it finds.
+_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+_ECHO = "dsw-agent: collecting\n"
+
+
+def metrics_loop(
+    nsys: Nsys,
+    flags: list[str],
+    schedule: Schedule,
+    request: Request,
+    folder: RunFolder,
+    messenger: Messenger,
+    then: Callable[[Segment, Path], None] | None = None,
+    share: float = 1,
+) -> Loop:
+    """`then` is as for `Reports`, and `share` as for `Limits`."""
+    collector = _Metrics(nsys, flags, folder, Reports(nsys, folder, messenger, then))
+    limits = Limits(folder, nsys.temp_folder, share=share)
+    return Loop(collector, schedule, Slots(request), limits, folder, messenger)
+
+
+class _Metrics:
+    """A `Collector`. Each segment is one `nsys profile`."""
+
+    needs_slot = True
+    _temp: Path
+    _session: Session
+    _call: Call
+
+    def __init__(self, nsys: Nsys, flags: list[str], folder: RunFolder, reports: Reports) -> None:
+        self._nsys, self._flags, self._folder, self._reports = nsys, flags, folder, reports
+        self._pipe: int | None = None
+        self._failures = 0  # in a row
+        self._damage: str | None = None
+        self._timeout_at = math.inf
+
+    def final_ending(self) -> Ending | None:
+        misses = self._failures + self._reports.without_metrics
+        return Ending.PROFILER_LOST if misses >= MAX_WITHOUT_METRICS else None
+
+    def may_retry(self) -> bool:
+        return True
+
+    def idle(self) -> None:
+        pass
+
+    def start(self, segment: Segment, deadline: float | None, margin: float) -> None:
+        segment.metrics_only, self._damage = True, None
+        try:
+            binary.retry_after_crash(lambda: self._start(segment, deadline or math.inf))
+        except AgentError as error:
+            self._failures += error.code not in ("busy", "again")
+            raise
+
+    def await_readiness(self) -> None:
+        pass
+
+    def collected_bytes(self) -> int:
+        return bytes_under(self._temp)
+
+    def watch(self) -> Ending | None:
+        if self._call.is_running() or time.monotonic() >= self._timeout_at:
+            return None
+        return Ending.PROFILER_LOST
+
+    def should_go_on(self) -> bool:
+        return False
+
+    def stop(self) -> bool:
+        self._close_pipe()
+        self._session.refresh(0.02)
+        if self._session.may_collect and (self._call.is_running() or self._session.helpers()):
+            return False
+        time.sleep(COUNTERS_CLOSE_SECONDS)
+        return True
+
+    def is_written(self) -> bool:
+        return not self._call.is_running()
+
+    def kill(self, because: str) -> None:
+        self._damage = self._damage or f"{because}, so it was killed"
+        self._session.kill()
+        self._call.kill()
+
+    def finish(self, outcome: Outcome) -> int:
+        output = self._call.output.replace(_ECHO, "")
+        reports, remains = gather(self._folder.file(outcome.segment.index), output, ())
+        self._clean_up(keep=any(self._temp in path.parents for path in remains))
+        self._failures = 0 if reports else self._failures + 1
+        outcome = outcome._replace(damage=outcome.damage or self._damage)
+        return self._reports.submit(Written(outcome, reports, remains, output, wants_metrics=True))
+
+    def close(self) -> None:
+        self._reports.close()
+
+    def _start(self, segment: Segment, deadline: float) -> None:
+        if (seconds := deadline - time.monotonic()) < 0.1:
+            raise AgentError("the slot ended before nsys began to collect.", "again")
+        nsys, self._timeout_at = self._nsys, deadline
+        try:
+            # Another version of nsys would delete a live session's files in a shared TMPDIR.
+            self._temp = Path(tempfile.mkdtemp(prefix="dsw-agent-", dir=nsys.temp_folder))
+            (link := self._temp / "run").symlink_to(self._folder.path)  # nsys hangs on odd paths
+        except OSError as error:
+            raise AgentError(f"cannot write to {nsys.temp_folder}: {error.strerror}.") from None
+        environment = {
+            name: value for name, value in nsys.environment.items() if name in _VARIABLES
+        }
+        environment["TMPDIR"] = str(self._temp)
+        self._session = nsys.session(f"dsw-agent-{os.urandom(6).hex()}", environment)
+        output = binary.output_flag(link / self._folder.file(segment.index).name)
+        reader, self._pipe = os.pipe()
+        os.write(self._pipe, _ECHO.encode())
+        flags = [*NO_TRACE, *self._flags, f"--session-new={self._session.name}", output]
+        cat = ["timeout", "--foreground", "--signal=KILL", f"{seconds:.2f}", "cat"]
+        words = [nsys.path, "profile", *flags, *cat]
+        self._call = Call(words, environment, stdin=reader, cwd=self._temp)
+        os.close(reader)
+        until = min(deadline, time.monotonic() + PATIENCE_SECONDS)
+        while _ECHO not in self._call.output:
+            if not self._call.is_running() or time.monotonic() > until:
+                self._clean_up(keep=False)
+                raise binary.start_error(self._call.output)
+            time.sleep(0.01)
+
+    def _close_pipe(self) -> None:
+        if self._pipe is not None:
+            os.close(self._pipe)
+            self._pipe = None
+
+    def _clean_up(self, keep: bool) -> None:
+        self._close_pipe()
+        self._call.kill()
+        self._session.close()
+        if not keep:
+            shutil.rmtree(self._temp, ignore_errors=True)
