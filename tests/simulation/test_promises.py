@@ -11,7 +11,8 @@ from simulation.checker import Broken
 from simulation.scenario import Scenario
 from simulation.world import World
 
-SEEDS = (*range(300), 1658)  # in the last, the daemon is down with a slot as the faults end
+# In the last two, the daemon is frozen as a planned hold begins, and just after a restart.
+SEEDS = (*range(300), 3408, 5392)
 
 # A world in which these never came up would prove little.
 SITUATIONS = (

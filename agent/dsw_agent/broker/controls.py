@@ -35,12 +35,16 @@ def begin_or_end_hold(state: State, now: float) -> Effects:
         if plan.hold.until > max(now, state.hold.until if state.hold else 0):
             state.hold = plan.hold
             yield Log(f"Granting no slots: the hold that was planned {plan.hold.order} has begun.")
-        if now < plan.hold.until:  # a holder is untold only if the daemon was down or late
-            for holder in state.holders.values():
-                yield from slots.stop(holder, "hold", now, "a hold has begun", plan.hold.order)
     if state.hold and now >= state.hold.until:
         state.hold = None
         yield Log("Granting slots again: the hold is over.")
+
+
+def stop_late_holders(state: State, plan: PlannedHold | None, now: float) -> Effects:
+    """A holder is still untold when the hold begins only if the daemon was down or frozen."""
+    if plan and plan.starts_at <= now < plan.hold.until:
+        for holder in state.holders.values():
+            yield from slots.stop(holder, "hold", now, "a hold has begun", plan.hold.order)
 
 
 def lingering(state: State, now: float) -> Request | None:

@@ -8,8 +8,13 @@ from dsw_agent.broker.state import MAX_TRIES, State
 
 
 def step(state: State, event: events.Event, now: float) -> list[Effect]:
-    held = list(controls.begin_or_end_hold(state, now))
-    return [*held, *_take(state, event, now), *_settle(state, now)]
+    plan = state.planned_hold
+    return [
+        *controls.begin_or_end_hold(state, now),
+        *_take(state, event, now),
+        *controls.stop_late_holders(state, plan, now),
+        *_settle(state, now),
+    ]
 
 
 def wake_at(state: State, now: float) -> float | None:

@@ -270,6 +270,7 @@ class Slots:
         now = self._world.now
         self._checker.seen[f"dismissals for {code}"] += 1
         if code == "evicted":
+            self.held()  # those that were not reclaimed went first
             slot = self.known.slots.get(id_)
             due = slot and now >= slot.stopped_at + slot.evict_after
             require(due, "one holder: evicted too soon")
