@@ -21,13 +21,14 @@ from dsw_agent.errors import AgentError
 from dsw_agent.host.amperf import Call
 from dsw_agent.install import running
 from dsw_agent.install.service import stop_seconds
-from dsw_agent.protocol import Message
+from dsw_agent.protocol import Hold, Message
 from dsw_agent.text import say
 from dsw_agent.units import format_duration
 
 _PAUSE, _RESUME = Check("live_pause"), Check("live_resume")
 
 _SLOT_SECONDS = 90
+_IMMINENT_SECONDS = 300
 
 
 def check(instance: Instance, commands: Commands, nsys_works: bool) -> Iterator[Finding]:
@@ -67,14 +68,14 @@ def _daemon(instance: Instance) -> Iterator[None]:
 
 def _try(instance: Instance, commands: Commands, nsys_works: bool) -> Iterator[Finding]:
     status = ask({"op": "status"})
-    if hold := status["monitor"].get("hold"):  # it can last for hours
+    if hold := status["monitor"]["hold"] or _imminent_hold(status):  # it can last for hours
         yield _PAUSE.warning(
             f"Nothing was tried, because {hold_in_words(hold)}.",
             "Run `dsw-agent doctor --live` again when the hold has ended.",
         )
         return
     seconds, pauses, asked_at = _announce(status), status["pause_required"], time.time()
-    uuids = _gpu_uuids(instance, status)
+    uuids = _gpu_uuids(instance)
     try:
         with slot(time=seconds, note="doctor --live") as granted:
             yield _paused(granted.id, asked_at)
@@ -91,10 +92,16 @@ def _try(instance: Instance, commands: Commands, nsys_works: bool) -> Iterator[F
         yield resumed
 
 
+def _imminent_hold(status: Message) -> Hold | None:
+    """A planned hold that the slot might have to wait out."""
+    planned: Hold | None = status["monitor"].get("planned_hold")
+    return planned if planned and planned["starts_in"] < _IMMINENT_SECONDS else None
+
+
 def _announce(status: Message) -> float:
     """Say what the slot costs, and return its length."""
     limits = status["limits"]
-    seconds: float = min(_SLOT_SECONDS, limits["full_window"], limits.get("max_time") or math.inf)
+    seconds: float = min(_SLOT_SECONDS, limits["full_window"], limits["max_time"] or math.inf)
     if status["pause_required"]:
         say(
             f"--live uses one pause of AMPerf: up to {format_duration(seconds)} without "
@@ -105,10 +112,8 @@ def _announce(status: Message) -> float:
     return seconds
 
 
-def _gpu_uuids(instance: Instance, status: Message) -> list[str]:
+def _gpu_uuids(instance: Instance) -> list[str]:
     """The GPUs of the slot that a command inside it can ask for."""
-    if "max_time" not in status["limits"]:  # an older daemon, which has no slots per GPU
-        return []
     if chosen := gpus.choose(None, os.environ):
         return list(chosen.uuids)
     return [gpu.uuid for gpu in instance.inventory.gpus if gpu.uuid and not gpu.problem]

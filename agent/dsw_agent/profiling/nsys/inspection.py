@@ -1,6 +1,7 @@
 """What a report really holds. nsys can exit 0 without the events or metrics it was asked for."""
 
 import contextlib
+import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from dsw_agent.errors import AgentError
 from dsw_agent.host.disk import Space, bytes_under
 from dsw_agent.host.nsys.call import one_line
 from dsw_agent.profiling.nsys.binary import Nsys
+from dsw_agent.profiling.run_folder import RunFolder
 
 _SMALL_BYTES = 1e6  # a larger report is not empty, and a whole export of it takes seconds
 _LARGEST_WHOLE_EXPORT_BYTES = 50e6
@@ -21,6 +23,7 @@ _SMALL_TABLES = (
     "TARGET_INFO_SESSION_START_TIME",
 )
 _METRIC_TABLES = ("GPU_METRICS", "GENERIC_EVENTS")  # the second up to 2023.1
+_GPU_TABLES = (*_SMALL_TABLES, *_METRIC_TABLES, "GENERIC_EVENT_TYPES", "TARGET_INFO_GPU")
 _EVENT_TABLES = (
     "SELECT DISTINCT t.name FROM sqlite_master t, pragma_table_info(t.name) c"
     " WHERE t.type = 'table' AND c.name IN ('start', 'timestamp')"
@@ -57,7 +60,7 @@ def inspect(nsys: Nsys, report: Path, wants_metrics: bool) -> Contents:
 
 
 def _inspect(nsys: Nsys, report: Path, wants_metrics: bool) -> Contents:
-    size = bytes_under(report)
+    size = 0 if report.suffix == ".sqlite" else bytes_under(report)
     whole = size < _SMALL_BYTES or not nsys.exports_single_tables
     if whole and size > (_LARGEST_WHOLE_EXPORT_BYTES if wants_metrics else _SMALL_BYTES):
         return Contents()
@@ -74,18 +77,34 @@ def _inspect(nsys: Nsys, report: Path, wants_metrics: bool) -> Contents:
     return Contents(span, has_events, has_metrics, one_line(note[0]) if note else "")
 
 
+def strip(nsys: Nsys, report: Path, target: Path, folder: RunFolder) -> Path:
+    """Export only the GPUs and their metrics. The environments are in other tables."""
+    with _exported(nsys, report, _GPU_TABLES) as database:
+        if bytes_under(report.parent) > folder.spare_bytes():
+            raise AgentError("there is not enough space in the run's folder")
+        target.touch(0o600)
+        database.execute("ATTACH ? AS kept", [os.fsencode(target)])
+        database.execute("CREATE TABLE kept.StringIds (id INTEGER PRIMARY KEY, value TEXT)")
+        for name in _tables_in(database) & set(_GPU_TABLES):
+            database.execute(f"CREATE TABLE kept.{name} AS SELECT * FROM main.{name}")
+    return target
+
+
 @contextlib.contextmanager
 def _exported(nsys: Nsys, report: Path, tables: Sequence[str]) -> Iterator[sqlite3.Connection]:
-    """On the run's disk and not in TMPDIR, where the next segment needs the space."""
+    """Beside the report and not in TMPDIR, where the next segment needs the space."""
     with tempfile.TemporaryDirectory(prefix=".check-", dir=report.parent) as folder:
-        nsys.export(
-            report, "sqlite", export := Path(folder, "db"), tables, Space(report.parent).left
-        )
+        if (export := report).suffix != ".sqlite":
+            export = Path(folder, "export")
+            nsys.export(report, "sqlite", export, tables, Space(report.parent).left)
         with contextlib.closing(sqlite3.connect(export)) as database:
             yield database
 
 
+def _tables_in(database: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+
+
 def _has_rows(database: sqlite3.Connection, tables: Sequence[str]) -> bool:
-    present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-    queries = (f'SELECT 1 FROM "{name}" LIMIT 1' for name in tables if name in present)
+    queries = (f'SELECT 1 FROM "{name}" LIMIT 1' for name in _tables_in(database) & set(tables))
     return any(database.execute(query).fetchone() for query in queries)

@@ -24,7 +24,8 @@ FORKED_WORKERS = (
     "Add --trace-fork-before-exec=true to record them, or have the job spawn them."
 )
 _SECRETS = (
-    "Raw reports hold the job's environment variables. Check for secrets before you share one."
+    "Raw reports hold the job's environment variables, and those of other processes. Share the "
+    "page of `report --html`."
 )
 _LET_THE_JOB_CHOOSE = (
     "To let the job choose its moments, use `profile --on-demand` with `dsw_agent.capture()`, or "

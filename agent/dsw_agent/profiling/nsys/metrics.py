@@ -2,11 +2,15 @@
 
 Its stand-in for a job is a `cat` that reads a pipe from this process. So collection ends when this
 process closes the pipe or dies, and through `timeout` when the slot ends, even if it is frozen.
+
+Even so, its report holds the environment of every process that nsys may read. So a *stripped*
+segment keeps only the tables about the GPUs, and the report never leaves a private TMPDIR.
 """
 
 import math
 import os
 import shutil
+import sqlite3
 import tempfile
 import time
 from collections.abc import Callable
@@ -19,8 +23,9 @@ from dsw_agent.host.nsys.session import COUNTERS_CLOSE_SECONDS, Session
 from dsw_agent.profiling.manifest import Segment
 from dsw_agent.profiling.nsys import binary
 from dsw_agent.profiling.nsys.binary import Nsys
+from dsw_agent.profiling.nsys.inspection import strip
 from dsw_agent.profiling.nsys.reports import MAX_WITHOUT_METRICS, Reports, Written, gather
-from dsw_agent.profiling.recording.collector import Outcome
+from dsw_agent.profiling.recording.collector import Collector, Outcome
 from dsw_agent.profiling.recording.ending import Ending
 from dsw_agent.profiling.recording.limits import Limits
 from dsw_agent.profiling.recording.loop import Loop
@@ -32,7 +37,7 @@ from dsw_agent.protocol import Request
 
 NO_TRACE = ("--trace=none", "--sample=none", "--cpuctxsw=none")
 
-# A report holds nsys's environment, so it gets only what decides which driver and GPUs it finds.
+# It gets only the variables that decide which driver and GPUs it finds.
 _VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 _ECHO = "dsw-agent: collecting\n"
 
@@ -46,22 +51,25 @@ def metrics_loop(
     messenger: Messenger,
     then: Callable[[Segment, Path], None] | None = None,
     share: float = 1,
+    stripped: bool = False,
 ) -> Loop:
     """`then` is as for `Reports`, and `share` as for `Limits`."""
-    collector = _Metrics(nsys, flags, folder, Reports(nsys, folder, messenger, then))
+    collector = _Metrics(nsys, flags, folder, Reports(nsys, folder, messenger, then), stripped)
     limits = Limits(folder, nsys.temp_folder, share=share)
     return Loop(collector, schedule, Slots(request), limits, folder, messenger)
 
 
-class _Metrics:
-    """A `Collector`. Each segment is one `nsys profile`."""
+class _Metrics(Collector):
+    """Each segment is one `nsys profile`."""
 
-    needs_slot = True
     _temp: Path
     _session: Session
     _call: Call
 
-    def __init__(self, nsys: Nsys, flags: list[str], folder: RunFolder, reports: Reports) -> None:
+    def __init__(
+        self, nsys: Nsys, flags: list[str], folder: RunFolder, reports: Reports, stripped: bool
+    ) -> None:
+        self._stripped = stripped
         self._nsys, self._flags, self._folder, self._reports = nsys, flags, folder, reports
         self._pipe: int | None = None
         self._failures = 0  # in a row
@@ -72,12 +80,6 @@ class _Metrics:
         misses = self._failures + self._reports.without_metrics
         return Ending.PROFILER_LOST if misses >= MAX_WITHOUT_METRICS else None
 
-    def may_retry(self) -> bool:
-        return True
-
-    def idle(self) -> None:
-        pass
-
     def start(self, segment: Segment, deadline: float | None, margin: float) -> None:
         segment.metrics_only, self._damage = True, None
         try:
@@ -86,9 +88,6 @@ class _Metrics:
             self._failures += error.code not in ("busy", "again")
             raise
 
-    def await_readiness(self) -> None:
-        pass
-
     def collected_bytes(self) -> int:
         return bytes_under(self._temp)
 
@@ -96,9 +95,6 @@ class _Metrics:
         if self._call.is_running() or time.monotonic() >= self._timeout_at:
             return None
         return Ending.PROFILER_LOST
-
-    def should_go_on(self) -> bool:
-        return False
 
     def stop(self) -> bool:
         self._close_pipe()
@@ -118,7 +114,14 @@ class _Metrics:
 
     def finish(self, outcome: Outcome) -> int:
         output = self._call.output.replace(_ECHO, "")
-        reports, remains = gather(self._folder.file(outcome.segment.index), output, ())
+        stem = self._folder.file(outcome.segment.index)
+        reports, remains = gather(self._temp / stem.name if self._stripped else stem, output, ())
+        if self._stripped:
+            try:
+                target = stem.with_suffix(".sqlite")
+                reports, remains = [strip(self._nsys, r, target, self._folder) for r in reports], []
+            except (AgentError, OSError, sqlite3.Error) as error:
+                reports, remains, self._damage = [], [], f"its metrics were not exported: {error}"
         self._clean_up(keep=any(self._temp in path.parents for path in remains))
         self._failures = 0 if reports else self._failures + 1
         outcome = outcome._replace(damage=outcome.damage or self._damage)
@@ -142,7 +145,9 @@ class _Metrics:
         }
         environment["TMPDIR"] = str(self._temp)
         self._session = nsys.session(f"dsw-agent-{os.urandom(6).hex()}", environment)
-        output = binary.output_flag(link / self._folder.file(segment.index).name)
+        output = binary.output_flag(
+            (self._temp if self._stripped else link) / self._folder.file(segment.index).name
+        )
         reader, self._pipe = os.pipe()
         os.write(self._pipe, _ECHO.encode())
         flags = [*NO_TRACE, *self._flags, f"--session-new={self._session.name}", output]

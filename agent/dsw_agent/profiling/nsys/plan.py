@@ -49,13 +49,15 @@ class PauseRules(NamedTuple):
     cooldown: float = 60
     margin: float = 10
     max_time: float | None = None
+    hold_is_planned: bool = False
 
     @classmethod
     def of(cls, status: Message | None) -> "PauseRules":
         if not status:
             return cls()
         required = status["pause_required"] is not False  # null while the GPUs are being detected
-        return cls(required, *(status["limits"][name] for name in cls._fields[1:]))
+        limits = [status["limits"][name] for name in cls._fields[1:-1]]
+        return cls._make([required, *limits, "planned_hold" in status["monitor"]])
 
 
 class RangeEnd(NamedTuple):
@@ -115,7 +117,7 @@ class Plan:
     def metrics_are_apart(self) -> bool:
         """Ranges that repeat need one session for the job's life, and one slot may not cover it."""
         options, rules = self.options, self.rules
-        has_end = rules.pause_required or rules.max_time or options.segment
+        has_end = rules.pause_required or rules.max_time or rules.hold_is_planned or options.segment
         may_be_late = options.on_demand or options.wait is not None
         return bool(self._repeats and self.metrics_flags and (has_end or may_be_late))
 

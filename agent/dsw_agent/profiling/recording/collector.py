@@ -23,16 +23,18 @@ class Outcome(NamedTuple):
 class Collector(Protocol):
     """Only the loop calls these, in the order in which they stand. It does all the waiting."""
 
-    needs_slot: bool
+    needs_slot: bool = True
 
     def final_ending(self) -> Ending | None:
         """Why it will record no more."""
 
     def may_retry(self) -> bool:
         """Whether the run goes on after a failure."""
+        return True
 
     def idle(self) -> None:
         """Called between segments, once the run no longer waits for its first slot."""
+        return
 
     def start(self, segment: Segment, deadline: float | None, margin: float) -> None:
         """Returns once it collects. Without a slot, `deadline` is None.
@@ -42,6 +44,7 @@ class Collector(Protocol):
 
     def await_readiness(self) -> None:
         """Returns once a capture would lose none of its first events."""
+        return
 
     def collected_bytes(self) -> int:
         """The space in TMPDIR that the open segment takes."""
@@ -51,6 +54,7 @@ class Collector(Protocol):
 
     def should_go_on(self) -> bool:
         """Whether an ending that can wait should do so."""
+        return False
 
     def stop(self) -> bool:
         """Called until it says that the counters are free."""

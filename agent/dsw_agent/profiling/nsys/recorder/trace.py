@@ -25,7 +25,7 @@ from dsw_agent.profiling.nsys.recorder import readiness
 from dsw_agent.profiling.nsys.recorder.job import Job
 from dsw_agent.profiling.nsys.recorder.temp_files import TempFiles
 from dsw_agent.profiling.nsys.reports import MAX_WITHOUT_METRICS, Reports, Written, gather
-from dsw_agent.profiling.recording.collector import Outcome
+from dsw_agent.profiling.recording.collector import Collector, Outcome
 from dsw_agent.profiling.recording.ending import Ending
 from dsw_agent.profiling.recording.limits import Limits
 from dsw_agent.profiling.recording.messenger import Messenger
@@ -38,7 +38,7 @@ _CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.
 _SHELLS = ("sh", "bash", "dash", "zsh")
 
 
-class Trace:
+class Trace(Collector):
     def __init__(
         self,
         plan: Plan,

@@ -1,0 +1,68 @@
+"""GPU metrics from an nsys that has no job, as `attach` takes them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dsw_agent.profiling import manifest
+from support.nsight import nsight
+from support.tools import cli, until
+
+pytestmark = pytest.mark.needs("nsys")
+
+_OWNER = """
+import os, sys
+from pathlib import Path
+from dsw_agent.profiling.nsys.binary import Nsys
+from dsw_agent.profiling.nsys.metrics import metrics_loop
+from dsw_agent.profiling.recording.messenger import Messenger
+from dsw_agent.profiling.recording.schedule import Schedule
+from dsw_agent.profiling.run_folder import Names, RunFolder, new_manifest
+from dsw_agent.protocol import Request
+
+nsys = Nsys.find(sys.argv[1], os.environ)
+folder = RunFolder.take(Names(Path('a "run"').absolute()), new_manifest("nsys", None, [], "", []))
+schedule = Schedule(segment=float(sys.argv[2]), max_segments=1)
+flags, request = [f"--{nsys.gpu_metrics_flag}=all"], Request(yields=True)
+metrics_loop(nsys, flags, schedule, request, folder, Messenger(), stripped=True).run()
+"""
+FOLDER = Path('a "run"')
+
+
+def start(lab, seconds):
+    words = [sys.executable, "-c", _OWNER, lab.nsys, str(seconds)]
+    owner = subprocess.Popen(words, env=os.environ | {"TOKEN": "hunter2"})
+    until(lambda: (FOLDER / "manifest.json").exists() and manifest.load(FOLDER).segments)
+    return owner
+
+
+@pytest.mark.parametrize("version", [pytest.param("2023.1.1", marks=pytest.mark.long), "2026.1.0"])
+def test_a_stripped_segment_holds_the_metrics_and_nobodys_environment(lab, agent, version):
+    lab.nsys = str(nsight(version).nsys)
+    lab.with_gpus(agent)
+    assert start(lab, 0.5).wait(60) == 0
+
+    (segment,) = manifest.load(FOLDER).segments
+    assert (segment.status, segment.report) == ("ok", "segment-001.sqlite")
+    assert segment.metrics_only and segment.seconds >= 0.5
+    assert not any(b"hunter2" in path.read_bytes() for path in FOLDER.iterdir())
+    assert {path.stat().st_mode & 0o777 for path in FOLDER.iterdir()} == {0o600}
+    assert json.loads(cli("report", "--json", FOLDER).stdout)["segments"][0]["problem"] is None
+    lab.until_nothing_is_left()
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_it_ends_by_itself_when_its_owner_is_killed_or_frozen(lab, make_agent, number):
+    lab.with_gpus(make_agent(max_pause=600 if number == signal.SIGKILL else 8, margin=4).start())
+    owner = start(lab, 600)
+    owner.send_signal(number)
+    until(lambda: list(lab.temp.glob("*/segment-001.nsys-rep")))
+    owner.kill()
+    owner.wait()
+    lab.until_no_process_is_left()
+    assert not list(FOLDER.glob("segment-*"))
