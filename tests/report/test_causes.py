@@ -276,6 +276,7 @@ def test_a_comparison_tells_waiting_from_work(tmp_path):
             None,
         ),
         ("void convertTensor_kernel<float, __half>(int)", "other", None),
+        ("triton_poi_fused_all_gather_into_tensor_2", "elementwise", None),
         (ADAM, "optimizer", None),
         (LAYOUT, "layout", None),
         ("void at::native::reduce_kernel<(int)512, ReduceOp<float>>(T3)", "reduction", None),

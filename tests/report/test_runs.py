@@ -26,6 +26,7 @@ def record(path, *, later=0, pid=100, **origin):
     [
         ({}, {"later": 9, "pid": 200}),
         ({"session": "a"}, {"later": 9, "session": "b"}),  # as in a container
+        ({"host": "a"}, {"later": 9, "host": "a"}),  # nsys 2023 has no sessions
         ({"host": "a"}, {"later": 9, "host": "b"}),
         ({"rank": 0}, {"rank": 0, "pid": 200}),
     ],
@@ -76,6 +77,12 @@ def test_a_gpu_has_a_row_for_each_host_and_rank(tmp_path, origins, expected):
     assert "secret" not in str(report)
     if len(expected) > 1:
         assert [gpu["span_ns"] for gpu in report["gpus"]] == pytest.approx([100 * MS] * 2, rel=0.02)
+
+
+def test_the_rank_of_a_launcher_is_not_given_to_its_workers(tmp_path):
+    with Export(record(tmp_path / "a.sqlite", rank=0), seconds=1) as export:
+        train(export, 10, {"work": Phase(10, ("k",))}, pid=101, device=1)
+    assert [gpu["rank"] for gpu in report_of(tmp_path)["gpus"]] == [None, None]
 
 
 def test_the_manifest_gives_the_rank_of_a_report_without_its_environment(tmp_path):

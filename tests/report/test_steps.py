@@ -257,6 +257,13 @@ def test_start_up_is_left_out_however_many_steps_it_has(steps_of, ranges):
     assert steps["mean_ns"] == ms(HEALTHY_MS) and "steps of start-up" in steps["left_out"][0]
 
 
+def test_the_empty_range_that_ends_a_trace_ends_the_last_step(tmp_path):
+    job = repeat(1, lambda job, number: step(job, number, "ProfilerStep#{}"))
+    with job.range("ProfilerStep#1"):
+        job.sync()
+    assert report_of(job.torch(tmp_path / "a.json"))["steps"]["mean_ns"] == ms(HEALTHY_MS)
+
+
 def test_a_range_named_warmup_in_every_step_is_not_start_up(steps_of):
     def body(job, number):
         with job.range("forward_backward_warmup"):

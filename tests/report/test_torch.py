@@ -121,6 +121,20 @@ def test_a_trace_past_the_limit_is_refused(trace, read, monkeypatch, save):
         read(save(json.dumps(trace).encode()))
 
 
+def test_without_gpu_work_the_optimizer_gives_the_step_and_an_operator_does_not(read):
+    events = [
+        {"ph": "X", "cat": cat, "name": name, "pid": 5, "tid": 5, "ts": 900 * n + at, "dur": 99}
+        for n in range(9)
+        for cat, name, at in (
+            ("cpu_op", "detach_", 0),
+            ("cpu_op", "detach_", 200),
+            ("user_annotation", "Optimizer.step#SGD.step", 400),
+        )
+    ]
+    steps = read({"traceEvents": events})["steps"]
+    assert (steps["name"], steps["mean_ns"]) == ("Optimizer.step#SGD.step", 900_000)
+
+
 def test_a_folder_holds_ranks_and_other_json_files(tmp_path):
     for rank in (0, 1):
         repeat(6, step, rank=rank, pid=100 + rank).torch(tmp_path / f"rank{rank}.pt.trace.json.gz")

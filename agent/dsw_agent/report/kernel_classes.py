@@ -17,16 +17,16 @@ def _table(**patterns: str) -> dict[str, re.Pattern[str]]:
 # The first match counts: a convolution can be an "implicit_gemm", and an all-reduce is no
 # reduction. A compiler names a fused kernel after all that is in it, so those come early.
 _CLASSES = _table(
-    communication=r"nccl|cross_device_reduce|all_?(reduce|gather)|reduce_?scatter|all_?to_?all"
-    r"|deep_ep|dpsk::ep::|nvshmem|userbuffers",
     elementwise=r"^triton_poi|^triton__?\d|^loop_\w*fusion|^wrapped_",
     reduction=r"^triton_(red|per)|^input_\w*reduce\w*fusion",
+    communication=r"nccl|cross_device_reduce|(?<!sm)all_?(reduce|gather)|reduce_?scatter"
+    r"|all_?to_?all|deep_ep|dpsk::ep::|nvshmem|userbuffers",
     optimizer=r"multi_tensor_apply|^triton_for|fused_?(adam|sgd|lamb)|adamw?_?(cuda_)?kernel"
     r"|kOptimizer\d",
     layout=r"nchwToNhwc|nhwcToNchw",
     attention=r"flash|fmha|sdpa|attention|attn|\bmha_",
     convolution=r"conv(?!ert)|[sh]\d*cudnn|fprop|[dw]grad|winograd|implicit_gemm|fft2d",
-    matmul=r"gemm|gemv|nvjet|marlin|matmul|splitKreduce|^triton_(tem|mm|bmm)",
+    matmul=r"gemm|gemv|nvjet|marlin|matmul|mul_mat|fused_moe|splitKreduce|^triton_(tem|mm|bmm)",
 )
 _SIMPLE_CLASSES = _table(
     elementwise=r"elementwise",
@@ -42,11 +42,13 @@ _PRECISIONS = _table(
     fp64=r"[dz]gemm|d884|fp?64|double",
     fp32=r"sgemm|scudnn|simt|ffma|f32|s1688|\bfloat\b|winograd",
 )
-# Kernels of NVIDIA's libraries and of the well-known attention and serving libraries.
+# NVIDIA's libraries, and the well-known ones for attention and serving.
 _LIBRARY = re.compile(
-    r"cutlass|cublas|cudnn|xmma|nvjet|marlin|flash|fmha|sdpa|dpsk|deep_gemm|vllm|triton_|gemm_fusion"
-    r"|^(void )?(maxwell|volta|turing|ampere|hopper|sm\d+)_|_engine|implicit_convolve|magma"
-    r"|gemv(2[NT]|x|NSP)|gemmSN|gemmk1|splitKreduce|winograd|at::native",
+    r"cutlass|cublas|cudnn|xmma|nvjet|^(void )?(maxwell|volta|turing|ampere|hopper|sm\d+|trt)_"
+    r"|_engine|implicit_convolve|[dw]grad|fprop|winograd|fft2d|_c1_k1|grouped_direct|magma"
+    r"|gemv(2[NT]|x|NSP)|gemmSN|gemmk1|splitKreduce|at::native|triton_|gemm_fusion|tensorrt"
+    r"|marlin|flash|fmha|sdpa|dpsk|deep_gemm|vllm|sgl|transformer_engine|mul_mat|fused_moe"
+    r"|paged|unified_attention|^_attn_",
     re.IGNORECASE,
 )
 

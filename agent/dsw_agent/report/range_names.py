@@ -31,7 +31,7 @@ COLLECTIVE = _words(r"all_?(reduce|gather)|reduce_?scatter|barrier|nccl")
 _LONGER_THAN_A_STEP = _words(r"epoch")
 _LIBRARY = re.compile(
     r"::|^(?i:dali|nccl|cublas\w*|cudnn|cub|cccl|thrust|tsl|xla\w*|tensorrt|mpi|ucx|nvshmem|gloo):"
-    r"|\[DALI\]|^Xla|^Thunk|DataLoader|^Optimizer\.|^autograd|Backward\d|^nn\.Module"
+    r"|\[DALI\]|^Xla|^Thunk|DataLoader|^Optimizer\.|^autograd|\wBackward|^nn\.Module"
     r"|^Torch-Compiled|^Compiled|^triton_|^record_param_comms|^DistributedDataParallel"
 )
 _CLEAR_STEP = re.compile(

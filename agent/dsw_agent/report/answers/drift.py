@@ -113,7 +113,7 @@ def of_idle_time(steady: SteadyState) -> list[IdleDrift] | None:
     for track, at in tested:
         idle, spans = track.by_block(track.time("idle")), track.by_block(track.lengths)
         steps = track.by_block(track.is_step.astype(np.int64))
-        if at.have_enough(steps if steady.uses_steps else spans):
+        if at.have_enough(steps * (spans > 0) if steady.uses_steps else spans):
             first, last = (100 * float(idle[end].sum() / spans[end].sum()) for end in at)
             blocks = at.ratios(100 * idle, spans)
             if abs(last - first) >= MIN_IDLE_POINTS and is_significant(first, last, *blocks):

@@ -47,7 +47,9 @@ class Part:
         return self.source.rank if self.summary.rank is None else self.summary.rank
 
     def id_of(self, gpu: int | None) -> GpuId:
-        return GpuId(self.host, gpu, self.rank)
+        """Where one nsys recorded several ranks, the rank is their launcher's, and not theirs."""
+        users = {each.pid for each in self.summary.gpus.values()} - {None}
+        return GpuId(self.host, gpu, self.rank if len(users) < 2 else None)
 
     def is_before(self, other: "Part") -> bool:
         """Reports that mostly overlap, such as one for each rank, have no before and after."""

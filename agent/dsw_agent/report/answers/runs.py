@@ -61,14 +61,16 @@ def _belong_together(one: Part, other: Part) -> bool:
 
 
 def _count_twice(one: Part, other: Part) -> bool:
-    """PyTorch's profiler counts its steps from 0 each time it is started."""
-    numbers = [
-        {
-            int(number)
-            for timeline in part.summary.timelines
-            if (timeline.step or "").startswith("ProfilerStep")
-            for number in timeline.numbers[timeline.roles == Role.STEP]
-        }
-        for part in (one, other)
-    ]
-    return bool(numbers[0] & numbers[1])
+    """Whether both hold the same steps. Other ranges than PyTorch's can be counted anew in each
+    epoch, so only those that begin at 0 on a known host tell.
+    """
+
+    def numbers(part: Part) -> set[int]:
+        found: set[int] = set()
+        for timeline in part.summary.timelines:
+            own = timeline.numbers[timeline.roles == Role.STEP].tolist()
+            if (timeline.step or "").startswith("ProfilerStep") or (part.host and own[:1] == [0]):
+                found.update(own)
+        return found
+
+    return bool(numbers(one) & numbers(other))

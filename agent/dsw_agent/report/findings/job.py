@@ -57,8 +57,12 @@ class Job:
             return None
         waits_ns = slow.by_label.get("idle/input", 0) + slow.by_label.get("idle/stall", 0)
         is_input = waits_ns >= 0.75 * slow.excess_ns
-        large = slow.excess_ns >= self.MIN_SHARE * self.steady.span_ns / len(self.steady.tracks)
-        return slow if large and not is_input else None
+        return slow if self.slow_share >= self.MIN_SHARE and not is_input else None
+
+    @cached_property
+    def slow_share(self) -> float:
+        found = filter(None, map(slow_steps.of, self.steady.tracks))
+        return sum(each.excess_ns for each in found) / max(self.steady.span_ns, 1)
 
     @cached_property
     def _time(self) -> dict[str, float]:

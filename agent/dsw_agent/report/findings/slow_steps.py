@@ -20,7 +20,7 @@ def find(job: Job) -> Iterator[Finding]:
     if (slow := job.slow) is None or (track := job.steady.lead) is None:
         return
     indexes = np.flatnonzero(slow.cells)
-    share = slow.excess_ns * len(job.steady.tracks) / job.steady.span_ns
+    share = job.slow_share
     places = Counter(steps.place(track, n) for n in indexes.tolist() if track.grew(n) is not None)
     where = places.most_common(1)[0][0] if places else None
     numbers = ", ".join(map(str, track.numbers[indexes[:_LISTED]]))

@@ -54,6 +54,7 @@ class Events:
         self.pids: set[int] = set()
         self.tree = Tree([])
         self.open_ranges: list[OpenRange] = []
+        self.operators: set[str] = set()  # names of ranges that are not the user's
         self.model_calls: list[tuple[int, int]] = []  # the start and end of each `nn.Module` call
         self.samples: dict[int, Callable[[], Samples | None]] = {}  # by GPU, loaded on demand
         self.samples_joined = False  # they come from another file, so they cannot be fitted

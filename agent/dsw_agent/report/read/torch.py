@@ -17,7 +17,7 @@ import numpy as np
 from msgspec import Raw, Struct
 
 from dsw_agent.report.inputs import NoTrace, Unreadable
-from dsw_agent.report.read.events import Events, Kind
+from dsw_agent.report.read.events import Events, Kind, tree_name
 from dsw_agent.report.summary.arrays import Integers, Numbering, slices
 from dsw_agent.report.summary.segment import Device
 from dsw_agent.units import format_size
@@ -153,6 +153,7 @@ class _Rows:
         self.calls: dict[tuple[int | str, ...], array[int]] = defaultdict(lambda: array("q"))
         self.ranges: dict[tuple[int | str, ...], array[int]] = defaultdict(lambda: array("q"))
         self._model_calls: list[tuple[int, int]] = []
+        self._operators: set[str] = set()
         self._names = Numbering[str]()
         self._kinds = kinds
         self._arguments = msgspec.json.Decoder(_Arguments).decode
@@ -163,6 +164,8 @@ class _Rows:
         start = int(event.ts * 1000)
         end = start + round(event.dur * 1000)
         if event.cat in _RANGES:
+            if event.cat == "cpu_op":
+                self._operators.add(event.name)
             self.ranges[event.pid, event.tid].extend((start, end, self._names[event.name], 0))
         elif event.cat in _CALLS:
             row = start, end, self._names[event.name], self._arguments(event.args).correlation
@@ -199,7 +202,7 @@ class _Rows:
         for thread, table in ranges.items():
             into.add_ranges(pid, tids[thread], names.__getitem__, table)
         into.finish_ranges()
-        into.model_calls = self._model_calls
+        into.model_calls, into.operators = self._model_calls, set(map(tree_name, self._operators))
         tables = [*work.values(), *calls.values(), *ranges.values()]
         return min(int(t[0].min()) for t in tables), max(int(t[1].max()) for t in tables)
 

@@ -24,7 +24,7 @@ def find(events: Events, pid: int, work: Work | None, waits: Integers, wanted: s
     ranges = Ranges(events, pid, work)
     marked = ranges.named(wanted) if wanted else ranges.clear_step()
     if work is None:
-        return Found(marked or (None if wanted else ranges.outermost()))
+        return Found(marked or (None if wanted else ranges.outermost() or ranges.of_pytorch()))
 
     sequence = Sequence(work)
     loop, only_layers = marked, False

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +60,7 @@ class Ranges:
 
     def outermost(self) -> Loop | None:
         """Whichever ranges repeat, and hold the job's work."""
-        found = self.repeating(range_names.may_be_a_step, self._drivers)
+        found = self.repeating(self._is_the_users)
         found = [each for each in found if len(each.starts) >= 3]
         found = [each for each in found if not each.lies_in(other.name for other in found)]
         if not found:
@@ -76,11 +77,20 @@ class Ranges:
             return None
         return self._timed(_leader(parts))
 
+    def of_pytorch(self) -> Loop | None:
+        """With no GPU work and no ranges of the user's, the optimizer shows the steps, or else
+        the main thread's calls to the loader.
+        """
+        for prefix in ("Optimizer.step#", "enumerate(DataLoader)#"):
+            if loop := self._best(self.repeating(methodcaller("startswith", prefix), [self._pid])):
+                return loop
+        return None
+
     def name(self, loop: Loop) -> Loop:
         """Give steps from the kernels the name and numbers of a range that occurs once in each."""
         size = len(loop.edges) - 1
         fitting = []
-        for each in self.repeating(range_names.may_be_a_step, self._drivers):
+        for each in self.repeating(self._is_the_users):
             steps = np.searchsorted(loop.cpu_edges, (each.starts + each.ends) // 2) - 1
             inside = (steps >= 0) & (steps < size)
             counts = np.trim_zeros(np.bincount(steps[inside]))  # a warm-up may have no ranges
@@ -126,6 +136,9 @@ class Ranges:
                     columns = calls.starts[rows], calls.ends[rows], calls.numbers[rows]
                     found.append(self._with_open(Occurrences(keys[place][0], tid, paths, *columns)))
         return sorted(found, key=lambda each: (each.name, each.thread))
+
+    def _is_the_users(self, name: str) -> bool:
+        return range_names.may_be_a_step(name) and name not in self._events.operators
 
     def _with_open(self, whole: Occurrences) -> Occurrences:
         """The step that the recording's end cut still shows when the one before it ended."""
@@ -204,7 +217,11 @@ class Ranges:
             # The GPU lags, and what it did before the first step may not be in the recording.
             usual_wait = int(np.median((firsts[1:] - edges)[used]))
             edges[first] = max(edges[first], firsts[first + 1] - max(usual_wait, 0))
-        return np.maximum.accumulate(edges), slice(first, last + 1)
+        # The last step with work is whole if it has all of its work, and the recording went on.
+        recorded = self._events.recorded
+        is_cut = self._events.cuts_steps and (not recorded or lasts.max() > recorded[1] - 10**6)
+        is_whole = not is_cut and counts[last + 1] >= 0.95 * np.median(counts[1:][used])
+        return np.maximum.accumulate(edges), slice(first, last + 1 + is_whole)
 
 
 def _leader(parts: list[Occurrences]) -> Occurrences:

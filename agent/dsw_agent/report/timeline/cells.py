@@ -54,7 +54,7 @@ def start_up_steps(durations: Integers, median: float) -> int:
     early = min(_ENOUGH_STEPS, len(durations) // 4)
     if len(late := np.flatnonzero(slow[:early])) and not slow[max(early, count) :].any():
         count = max(count, int(late[-1]) + 1)
-    if half and durations[0] > max(1.1 * median, durations[1:].max()):
+    if len(durations) >= _ENOUGH_STEPS and durations[0] > max(1.1 * median, durations[1:].max()):
         count = max(count, 1)
     return min(count, half)
 
@@ -89,7 +89,7 @@ def cut(events: Events, pid: int, work: Work | None, found: Found) -> Cells:
     if loop.numbers is not None:
         numbers[3:-5] = loop.numbers
 
-    warm_until = _end_of_warm_up(events, pid, int(loop.cpu_edges[-2]) + period // 2)
+    warm_until = _end_of_warm_up(events, pid, int(loop.cpu_edges[-2]))
     middles = (loop.cpu_edges[:-1] + loop.cpu_edges[1:]) // 2
     named = min(int(np.searchsorted(middles, warm_until)), len(durations) - 1)
     rest = durations[named:]

@@ -137,7 +137,8 @@ def _causes(seen: _Evidence, calls: Calls, cells: Cells, loop: Loop | None) -> I
 
 def _before_a_batch(seen: _Evidence, cells: Cells, loop: Loop) -> Mask:
     """Long gaps between two steps, or before a step's first copy to the GPU."""
-    long = (seen.ends - seen.starts >= LONG_NS) & ~seen.queued
+    lengths = (seen.ends - seen.starts) * ~seen.queued
+    long = lengths >= LONG_NS
     next_edge = loop.edges[np.searchsorted(loop.edges, seen.starts).clip(max=len(loop.edges) - 1)]
     between = long & (seen.starts <= next_edge) & (next_edge <= seen.ends)
     first_copy = np.zeros(len(long), bool)
@@ -145,5 +146,7 @@ def _before_a_batch(seen: _Evidence, cells: Cells, loop: Loop) -> Mask:
     first_copy[copies[np.unique(cells.holding(seen.ends[copies]), return_index=True)[1]]] = True
     # A rare pause between steps, with no batch after it, is more likely a log or a save.
     usual = loop.sure_starts and 2 * np.count_nonzero(between) >= len(loop.edges) - 1
-    found: Mask = long & first_copy | between & (seen.before_input | usual)
+    # A copy is evidence enough for a shorter gap, if that is a good part of a short step.
+    first_copy &= long | (lengths >= max(4 * SHORT_NS, float(np.median(np.diff(loop.edges))) / 10))
+    found: Mask = first_copy | between & (seen.before_input | usual)
     return found
