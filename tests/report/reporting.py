@@ -44,6 +44,11 @@ def recording(name):
     return Path(folder) / name
 
 
+def disk_with(free):
+    """What `os.statvfs` says."""
+    return os.statvfs_result((1, 1, 10**12, free, free, 0, 0, 0, 0, 255))
+
+
 def read_csv(path):
     """The rows, or none if nsys had nothing to write."""
     return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []

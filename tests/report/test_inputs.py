@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sqlite3
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import pytest
 from dsw_agent.errors import UsageError
 from dsw_agent.profiling.manifest import Manifest, Segment
 from report.exports import EPOCH, Export, Phase, pretend_exported, to_parquet, train
-from report.reporting import report_of
+from report.reporting import disk_with, report_of
 from support.tools import cli
 
 
@@ -254,7 +253,6 @@ def test_only_the_warning_that_every_stopped_segment_has_is_dropped(tmp_path, en
 
 def test_a_report_that_does_not_fit_in_tmpdir_is_refused_before_its_export(tmp_path, monkeypatch):
     (tmp_path / "a.nsys-rep").write_bytes(bytes(10**6))
-    usage = shutil.disk_usage(tmp_path)._replace(free=4 * 10**6)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setattr(os, "statvfs", lambda _: disk_with(4 * 10**6))
     with pytest.raises(UsageError, match=r"not enough disk space .* 3 MB .* Set TMPDIR"):
         report_of(tmp_path)

@@ -1,5 +1,6 @@
 """Reports that the real nsys and ncu have to convert."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -13,11 +14,18 @@ import psutil
 import pytest
 
 from dsw_agent.errors import UsageError
+from dsw_agent.host.disk import Space
 from dsw_agent.profiling.manifest import Manifest, Segment
 from dsw_agent.report.read import convert, nsys
-from dsw_agent.report.read.space import Space
 from report.exports import Export, stream
-from report.reporting import NSYS_STATS, assert_equals_nsys_stats, by_name, read_csv, report_of
+from report.reporting import (
+    NSYS_STATS,
+    assert_equals_nsys_stats,
+    by_name,
+    disk_with,
+    read_csv,
+    report_of,
+)
 from support.nsight import NO_CPU_DATA
 from support.tools import DSW_AGENT, cli, missing_tool, until
 
@@ -86,7 +94,8 @@ def test_a_run_is_exported_and_summed_and_leaves_no_trace(recorded, tmp_path, sc
 
 
 def test_an_export_is_private_and_holds_only_the_tables_needed(recorded):
-    with convert.Conversions([], Space()).of(recorded) as export:
+    conversions = convert.Conversions([], Space(recorded.parent))
+    with contextlib.closing(conversions), conversions.of(recorded) as export:
         assert export.parent.stat().st_mode & 0o777 == 0o700
         tables = {file.stem for file in export.glob("*.parquet")}
         assert {"NVTX_EVENTS", "OSRT_API"} <= tables <= set(nsys.TABLES)
@@ -94,7 +103,9 @@ def test_an_export_is_private_and_holds_only_the_tables_needed(recorded):
 
 
 def test_sigterm_stops_the_export_and_removes_it(tmp_path, scratch):
-    (stalled := tmp_path / "nsys").write_text("#!/bin/sh\ntouch export.sqlite\nexec sleep 300\n")
+    (stalled := tmp_path / "nsys").write_text(
+        "#!/bin/sh\n: > $TMPDIR/export.sqlite\nexec sleep 300\n"
+    )
     stalled.chmod(0o755)
     (tmp_path / "a.nsys-rep").write_text("x")
     environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
@@ -160,12 +171,8 @@ def test_an_export_that_would_fill_the_disk_is_stopped(tmp_path, monkeypatch):
     growing.chmod(0o755)
     (tmp_path / "a.nsys-rep").write_text("x")
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    usage = shutil.disk_usage(tmp_path)
-
-    def disk_usage(_):
-        return usage._replace(free=10**8 if (tmp_path / "full").exists() else 10**10)
-
-    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    full = (tmp_path / "full").exists
+    monkeypatch.setattr(os, "statvfs", lambda _: disk_with(10**8 if full() else 10**10))
     with pytest.raises(UsageError, match="export grew too large and was stopped"):
         report_of(tmp_path)
 

@@ -143,3 +143,24 @@ def test_a_job_whose_ranges_are_lost_is_not_told_to_add_some(tmp_path, kind, end
         export.nvtx("step", 5, end, kind=kind)
         export.kernels("k", 0, 9)
     assert words in report_of(tmp_path)["no_ranges"]
+
+
+def test_a_runs_name_finds_it_though_the_job_has_a_folder_of_that_name(tmp_path):
+    record(tmp_path / "out.run" / "segment-001.sqlite")
+    segment = Segment(index=1, report="segment-001.sqlite", started=EPOCH, status="ok")
+    Manifest(profiler="nsys", started=EPOCH, segments=[segment]).save(tmp_path / "out.run")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "manifest.json").write_text('{"weights": "model.bin"}')
+    assert report_of(tmp_path / "out")["runs"][0]["folder"].endswith("out.run")
+
+
+def test_the_capture_ranges_of_a_killed_run_have_their_own_times(tmp_path):
+    segments = []
+    for number in (1, 2):
+        name = record(tmp_path / f"segment-001.{number}.sqlite", later=10 * number).name
+        facts = {"started": EPOCH, "ended": EPOCH + 30, "status": "ok", "ended_by": "error"}
+        segments.append(Segment(index=number, report=name, **facts))
+    Manifest(profiler="nsys", profiler_version="2026.1", started=EPOCH, segments=segments).save(
+        tmp_path
+    )
+    assert report_of(tmp_path)["coverage"]["recorded_seconds"] == 2

@@ -118,8 +118,6 @@ def find(paths: list[Path]) -> Inputs:
     for path in paths:
         if path.name == manifest.FILE_NAME and path.exists():
             _add_run(inputs, path.parent)
-        elif (path / manifest.FILE_NAME).exists():
-            _add_run(inputs, path)
         elif folder := _run_behind(path):
             _add_run(inputs, folder)
         elif not path.exists():
@@ -147,10 +145,13 @@ def _run_behind(path: Path) -> Path | None:
     """The run that was given `-o out`, unless `path` is a report or a folder of its own."""
     if (folder := manifest.find_run(path)) is None or not path.exists():
         return folder
-    if path.is_symlink():
+    if path.is_symlink() and not path.is_dir():  # as earlier releases left `out.nsys-rep`
         return folder if path.resolve().parent == folder.resolve() else None
-    # The run took the folder `out.run` because `out` is something else, such as the program.
-    return None if profiler_of(path) or (path.is_dir() and _reports_in(path)) else folder
+    if folder == path or not path.is_dir():
+        return None if profiler_of(path) else folder
+    # `out` can be the job's own folder, with whatever JSON it writes.
+    has_reports = any(profiler_of(each) != "torch" for each in _reports_in(path))
+    return None if has_reports or _is_parquet(path) else folder
 
 
 def _add_run(inputs: Inputs, folder: Path) -> None:
@@ -177,7 +178,9 @@ def _add_run(inputs: Inputs, folder: Path) -> None:
         known |= {path.stem, manifest.segment_stem(entry.index)}
         problem = entry.problem or _UNFINISHED.get(entry.status, f"its status is {entry.status}")
         source = _source(path, None if entry.status == "ok" else problem, entry)
-        source.segment.started, source.segment.ended = entry.started, entry.ended
+        # A killed run cannot say when each of its capture ranges was, but their reports can.
+        if entry.ended_by != "error" or "." not in path.stem:
+            source.segment.started, source.segment.ended = entry.started, entry.ended
         source.host, source.rank = run.host, run.rank
         source.exact_times = run.profiler_version is not None
         inputs.sources[_key(path)] = source
@@ -200,6 +203,7 @@ def _add_folder(inputs: Inputs, folder: Path) -> None:
         _add_file(inputs, path)
         inputs.sources[_key(path)].from_folder = True
     linked = {path.resolve().parent for path in reports}
+    linked |= {path.resolve().with_suffix(manifest.FOLDER_SUFFIX) for path in reports}
     inputs.warnings += [
         printable(f"{run} is left out: it is a run of its own. Name it to read it.")
         for run in runs

@@ -62,10 +62,9 @@ def _picture(key: str, title: str, drawing: Drawing, scale_ns: int) -> Picture:
 def _box(piece: Piece, scale: float) -> Box:
     kind, _, cause = piece.kind.partition("-")
     name = label_in_words(f"idle/{cause}") if cause else piece.name
+    others = f" and {piece.count - 1} more" if piece.count > 1 and not cause else ""
     length = piece.end_ns - piece.start_ns
-    tip = (
-        f"{name}{f' and {piece.count - 1} more' * (piece.count > 1)}, {nanoseconds(piece.busy_ns)}"
-    )
+    tip = f"{name}{others}, {nanoseconds(piece.busy_ns)}"
     left, width = round(piece.start_ns * scale, 2), round(length * scale, 2)
     strength = round(min(1, 0.3 + piece.busy_ns / max(length, 1)), 1)
     text = name.removeprefix("idle: ") if width >= _LABELLED_FROM else ""

@@ -18,8 +18,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from dsw_agent.host.disk import Space
 from dsw_agent.report.inputs import needs_converting, profiler_of
-from dsw_agent.report.read.space import Space
 from dsw_agent.report.summary import tally
 from dsw_agent.report.summary.segment import Summary
 

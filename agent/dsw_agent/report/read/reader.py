@@ -2,15 +2,16 @@
 
 import contextlib
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from dsw_agent.host.disk import Space
 from dsw_agent.report.inputs import Inputs, Unreadable, exports_of, needs_converting, profiler_of
 from dsw_agent.report.read import cache, ncu, nsys, torch
 from dsw_agent.report.read.convert import Conversions
 from dsw_agent.report.read.events import Events
 from dsw_agent.report.read.joined_metrics import JoinedMetrics, beside
-from dsw_agent.report.read.space import Space
 from dsw_agent.report.read.spool import Spool
 from dsw_agent.report.summarise import summarise
 from dsw_agent.report.summary.segment import Summary
@@ -19,7 +20,7 @@ from dsw_agent.report.summary.segment import Summary
 class Reader:
     def __init__(self, inputs: Inputs, step: str | None) -> None:
         self._inputs, self._step = inputs, step
-        self._space = Space()
+        self._space = Space(Path(tempfile.gettempdir()))
         self._has_nsys = shutil.which("nsys") is not None
         self._metrics = JoinedMetrics(self._events_of_metrics)
         self._conversions = Conversions(list(filter(self._is_due, inputs.to_read)), self._space)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dsw_agent.report.read.space import Space
+from dsw_agent.host.disk import Space
+from dsw_agent.report.read.space import require
 
 IN_MEMORY_BYTES = 1 << 22
 
@@ -30,7 +31,7 @@ class Spool:
 
     def add(self, key: Hashable, **columns: NDArray[Any]) -> None:
         if (size := sum(array.nbytes for array in columns.values())) + self._size > IN_MEMORY_BYTES:
-            self._space.require(size)
+            require(self._space, size)
         self._file.seek(self._size)
         piece = {}
         for name, array in columns.items():

@@ -95,16 +95,21 @@ class Ranges:
             inside = (steps >= 0) & (steps < size)
             counts = np.trim_zeros(np.bincount(steps[inside]))  # a warm-up may have no ranges
             if 2 * len(counts) >= size and np.mean(counts == 1) >= MOST:
-                numbers = np.full(size, -1)
-                numbers[steps[inside]] = each.numbers[inside]
-                fitting.append(
-                    Occurrences(*each[:3], each.starts[inside], each.ends[inside], numbers)
-                )
+                fitting.append(each)
         fitting = [each for each in fitting if not each.lies_in(other.name for other in fitting)]
-        if fitting:
-            leader = _leader(fitting)
-            loop.name, loop.numbers, loop.thread = leader.name, leader.numbers, leader.thread
-            loop.source, loop.sure_starts = "ranges", True
+        if not fitting:
+            return loop
+        leader = _leader(fitting)
+        steps = np.searchsorted(loop.cpu_edges, (leader.starts + leader.ends) // 2) - 1
+        if not loop.sure_starts:  # the range knows better where a step begins
+            period = np.median(np.diff(loop.cpu_edges))
+            rows = slice(
+                *np.searchsorted(leader.starts, loop.cpu_edges[[0, -1]] + (-period, period))
+            )
+            return self._timed(Occurrences(*leader[:3], *(c[rows] for c in leader[3:]))) or loop
+        loop.numbers, inside = np.full(size, -1), (steps >= 0) & (steps < size)
+        loop.numbers[steps[inside]] = leader.numbers[inside]
+        loop.name, loop.thread, loop.source = leader.name, leader.thread, "ranges"
         return loop
 
     def repeating(

@@ -10,12 +10,13 @@ from dsw_agent.report.range_names import SEPARATOR, name_of
 from dsw_agent.report.read.events import Events
 from dsw_agent.report.read.work import Work
 from dsw_agent.report.summary.arrays import Integers, groups, order_by
-from dsw_agent.report.timeline.idle import CAUSES, Gaps
+from dsw_agent.report.timeline.idle import CAUSES, LAUNCHES, TINY_NS, Gaps
 from dsw_agent.report.timeline.labels import label_of
 
 MAX_PIECES = 1400
 MAX_STREAMS = 5
 MAX_DEPTHS = (4, 2)  # of the thread that runs the loop, and of the busiest other one
+_IDLE = "GPU idle"
 _FINEST = 2000  # parts of a step; a screen shows no more
 
 
@@ -33,11 +34,7 @@ def draw(
     rows = _ranges(events, pid, tid, since, until)
     if work is not None and gaps is not None:
         rows += _streams(work, since, until)
-        inside = (gaps.ends > since) & (gaps.starts < until)
-        causes = [(f"idle-{cause}", cause) for cause in CAUSES]
-        rows.append(
-            _Row("GPU idle", gaps.starts[inside], gaps.ends[inside], gaps.causes[inside], causes)
-        )
+        rows.append(_idle(work, gaps, since, until))
     width = 1 + (until - since) // _FINEST
     while True:
         merged = [_merged(row, since, until, width) for row in rows]
@@ -90,6 +87,19 @@ def _streams(work: Work, since: int, until: int) -> list[_Row]:
     return [_Row(title, lane[0], lane[1], lane[2], described) for title, lane in lanes.items()]
 
 
+def _idle(work: Work, gaps: Gaps, since: int, until: int) -> _Row:
+    tables = [np.stack(gaps)[:, (gaps.ends > since) & (gaps.starts < until)]]
+    for starts, lengths in work.pieces("start", "gap"):
+        if starts[0] > until:
+            break
+        tiny = (lengths > 0) & (lengths < TINY_NS) & (starts > since) & (starts <= until)
+        ends = starts[tiny]
+        tables.append(np.stack([ends - lengths[tiny], ends, np.full(len(ends), LAUNCHES)]))
+    table = np.concatenate(tables, axis=1)
+    starts, ends, causes = table[:, np.argsort(table[0])]
+    return _Row(_IDLE, starts, ends, causes, [(f"idle-{cause}", cause) for cause in CAUSES])
+
+
 def _colour(label: str) -> str:
     use, _, rest = label.partition("/")
     return rest.partition("/")[0] if use == "compute" else use
@@ -105,6 +115,8 @@ def _merged(row: _Row, since: int, until: int, width: int) -> Integers:
     lengths = ends - starts
     wide = lengths >= width
     opens = np.concatenate([[True], (np.diff(starts // width) != 0) | wide[1:] | wide[:-1]])
+    if row.title == _IDLE:  # gaps with one cause become a stretch that has room for its label
+        opens[1:] &= (np.diff(row.items) != 0) | (starts[1:] - ends[:-1] > width)
     first = np.flatnonzero(opens)
     longest = order_by(np.cumsum(opens), -lengths)[first]
     counts = np.diff(first, append=len(starts))
