@@ -168,6 +168,11 @@ def test_short_names_keep_what_tells_kernels_apart(name, short):
     assert names.short_name(name) == short
 
 
+def test_kernels_with_one_short_name_are_told_apart_in_a_table():
+    kernels = ["void dpsk::dense::Gemm(int)", "void dpsk::grouped::Gemm(int)", "void add(int)"]
+    assert names.short_names(kernels) == ["[dense] Gemm", "[grouped] Gemm", "add"]
+
+
 @pytest.mark.parametrize("page", ["0.sqlite", "no/such/folder.html"])
 def test_html_never_replaces_a_report_and_fails_before_the_work(run, page):
     before = (run / "0.sqlite").read_bytes()

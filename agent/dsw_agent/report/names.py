@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from os.path import commonprefix
 
 from dsw_agent.text import printable
 
@@ -14,6 +15,7 @@ _PLUMBING = re.compile(
     r"\b(?:\d+|void|gpu_kernel\w*|[AB]?(?:Unary|Binary)Functor|ReduceOp|func_wrapper_t"
     r"|\w*TensorList\w*Metadata)\b[<>, ]*"
 )
+_SEEN = 50  # characters of a name, in a narrow column
 _TYPES = ("float", "double", "Half", "BFloat16", "int", "long", "bool", "char", "unsigned")
 
 
@@ -35,6 +37,19 @@ def short_name(name: str) -> str:
         if others := [word for word in words if word not in _TYPES]:
             return f"{wrapped[1]} {others[0]}{f'<{types[0]}>' if types else ''}"
     return short
+
+
+def short_names(names: list[str]) -> list[str]:
+    """For one table. Where two begin alike, each begins with the first words that differ."""
+    shorts = list(map(short_name, names))
+    words = [re.findall(r"\w+", printable(name)) for name in names]
+    labels = []
+    for name, short, own in zip(names, shorts, words, strict=True):
+        alike = [n for n, other in enumerate(shorts) if other[:_SEEN] == short[:_SEEN]]
+        places = {len(commonprefix([own, words[n]])) for n in alike if names[n] != name}
+        differing = " ".join(clipped(own[n], 30) for n in sorted(places)[:3] if n < len(own))
+        labels.append(f"[{differing}] {short}" if differing else short)
+    return labels
 
 
 def function_name(name: str) -> str:

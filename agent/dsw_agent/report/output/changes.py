@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from dsw_agent.report.model import Change, Comparison, Finding, RangeChange
-from dsw_agent.report.names import clipped, label_in_words, nanoseconds, short_name
+from dsw_agent.report.names import clipped, label_in_words, nanoseconds, short_names
 from dsw_agent.report.output.tables import MISSING, Bar, Row, Table, make
 from dsw_agent.text import printable
 
 _LEGEND = {"before": "Before", "after": "After"}
+_KERNELS = "kernel-changes"
 _MIN_PART = 0.01  # of the largest row
 
 
@@ -60,11 +61,11 @@ def tables(comparison: Comparison, limit: int) -> list[Table]:
         for row in sorted(comparison.ranges, key=lambda row: -abs(_growth_of_work(row)))
         if row.path != around and tuple(row.path[:-1]) not in whole
     ]
-    kernels = [(row, short_name(row.name)) for row in comparison.kernels]
+    kernels = [(row, row.name) for row in comparison.kernels]
     found = [
         _table("gpu-changes", f"GPU time, {per if step else 'per second'}", time, limit),
         _table("range-changes", f"Ranges, {per}", ranges, limit),
-        _table("kernel-changes", f"Kernels, {per}", kernels, limit),
+        _table(_KERNELS, f"Kernels, {per}", kernels, limit),
     ]
     return [table for table in found if table.rows]
 
@@ -73,8 +74,11 @@ def _table(key: str, title: str, labelled: Sequence[tuple[Change, str]], limit: 
     if len(labelled) > limit:
         labelled = sorted(labelled, key=lambda pair: not pair[0].significant)
     longest = max((max(row.before_ns, row.after_ns) for row, _ in labelled[:limit]), default=1) or 1
+    labels = [label for _, label in labelled[:limit]]
     rows = []
-    for row, label in labelled[:limit]:
+    for (row, _), label in zip(
+        labelled, short_names(labels) if key == _KERNELS else labels, strict=False
+    ):
         before, after = (nanoseconds(ns) if ns else MISSING for ns in (row.before_ns, row.after_ns))
         cells = {"Before": before, "After": after, "Change": _percent(row)}
         word, colour = _word(row, as_speed=False), _word(row)

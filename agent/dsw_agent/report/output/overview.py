@@ -15,7 +15,7 @@ from dsw_agent.report.model import (
     Range,
     Report,
 )
-from dsw_agent.report.names import clipped, nanoseconds, short_name
+from dsw_agent.report.names import clipped, nanoseconds, short_name, short_names
 from dsw_agent.report.output import outside
 from dsw_agent.report.output.tables import (
     MISSING,
@@ -231,7 +231,8 @@ def kernels(report: Report, limit: int) -> Table:
     timings.sort(key=lambda row: -shares.get(row.name, 0))
     fits = {row.name: row for row in reversed(report.dram) if row.fit_reliable}
     rows = []
-    for timing in timings[:limit]:
+    labels = short_names([timing.name for timing in timings[:limit]])
+    for timing, label in zip(timings, labels, strict=False):
         cells = timing_cells(total_ns, timing)
         for heading in ("Mean", "Min", "Max", "Std dev"):
             del cells[heading]
@@ -239,7 +240,7 @@ def kernels(report: Report, limit: int) -> Table:
         if not isinstance(timing, CountedKernel):
             cells |= _fit_cells(fits.get(timing.name))
         bar = Bar("compute", share / (max(shares.values()) or 1), cells["Time"])
-        rows.append(Row(timing.name, short_name(timing.name), cells, bars=[[bar]]))
+        rows.append(Row(timing.name, label, cells, bars=[[bar]]))
     note = ""
     if report.dram and any(timing.name not in fits for timing in timings[:limit]):
         note = "Activity is shown only where its fit is reliable. ncu measures it exactly."

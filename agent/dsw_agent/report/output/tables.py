@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dsw_agent.report.model import TITLES, Bandwidth, CountedKernel, Drift, Report, Timing, Transfer
-from dsw_agent.report.names import nanoseconds, short_name
+from dsw_agent.report.names import nanoseconds, short_names
 from dsw_agent.text import printable
 from dsw_agent.units import format_size
 
@@ -64,8 +64,11 @@ def long_tables(report: Report, limit: int) -> list[Table]:
 
     def table(key: str, title: str, cells: Callable[[Any], dict[str, str]], *notes: str) -> Table:
         items = getattr(report, key) or []
-        label = short_name if key in ("kernels", "dram", "drift") else printable
-        rows = [Row(item.name, label(item.name), cells(item)) for item in items[:limit]]
+        names = [item.name for item in items[:limit]]
+        labels = (
+            short_names(names) if key in ("kernels", "dram", "drift") else map(printable, names)
+        )
+        rows = list(map(Row, names, labels, map(cells, items)))
         return make(key, title, rows, more(len(items) - limit, key), *notes, size=len(items))
 
     kernels, *others = (
