@@ -1,6 +1,7 @@
 """`doctor --live`, with the real nsys behind stand-in counters."""
 
 import json
+import time
 from pathlib import Path
 
 import pytest
@@ -130,6 +131,14 @@ def test_in_a_hold_it_does_not_wait_and_says_whose_hold_it_is(machine, box, live
     report = live()
     report.has("hold", "warning", "root has set a hold until", "dsw-agent hold --end")
     report.has("live_pause", "warning", "night benchmark", "when the hold has ended")
+    assert pauses(machine) == []
+
+
+def test_just_before_a_planned_hold_it_does_not_wait_either(machine, box, live):
+    machine.serve()
+    soon = time.strftime("%H:%M", time.localtime(time.time() + 180))
+    assert box.cli("hold", "--from", soon, "--for", "8h", "--reason", "night").returncode == 0
+    live().has("live_pause", "warning", "night", "when the hold has ended")
     assert pauses(machine) == []
 
 

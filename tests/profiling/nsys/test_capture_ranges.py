@@ -166,7 +166,6 @@ def test_one_range_is_armed_again_between_slots_until_it_fires(lab, agent, serve
     assert run.finish() == 7
     assert [(s["index"], s["warning"]) for s in run.segments()] == [(1, None)]
     assert numbers_in(run) == [1]
-    assert "nsys was not armed for" in run.stderr
 
 
 def test_one_range_between_two_slots_is_recorded_without_metrics(lab, agent, server):

@@ -133,7 +133,7 @@ def test_when_nsys_writes_no_report_its_own_words_are_kept(lab):
 
 
 def test_a_report_that_a_read_only_folder_refuses_is_named_where_it_lies(lab):
-    script = 'mount -o remount,bind,ro disk && exec "$@"'
+    script = 'mount --bind disk disk && mount -o remount,bind,ro disk && exec "$@"'
     read_only = ["sh", "-c", script, "sh", *job("range=kept")]
     small = lab.small_disk(lab.path / "disk", "64m")
     run = lab.profile("--trace-only --out disk/out", job=read_only, prefix=small)
@@ -161,6 +161,16 @@ def test_a_segment_without_events_is_called_empty(lab):
         ("empty", "segment-001.nsys-rep")
     ]
     assert "segment 1 is empty" in run.stderr
+
+
+def test_capture_ranges_that_nsys_leaves_in_tmpdir_are_all_brought_home(lab):
+    real = shlex.quote(lab.nsys)
+    away = f'mv out.run away; touch out.run; {real} "$@"; rm out.run; exec mv away out.run'
+    lab.spoil_nsys(f'[ "$1" = stop ] && {{ {away}; }}')
+    flags = "-c nvtx -p hot --capture-range-end=repeat"
+    run = lab.profile(flags=flags, job=job("hot=0.1", "hot=0.1", "hot=0.1"))
+    assert run.wait() == 0
+    assert [f"inside {n}" in run.names(s) for n, s in enumerate(run.segments(), 1)] == [True] * 3
 
 
 def test_a_folder_that_is_deleted_mid_run_is_made_again(lab):

@@ -81,10 +81,6 @@ class Session:
         return bool(self.helper and processes.is_running(self.helper))
 
     @property
-    def is_gone(self) -> bool:
-        return self.state == _GONE
-
-    @property
     def has_no_job(self) -> bool:
         """`nsys profile` passes through such a state just before it collects."""
         return self.state in _BEFORE_LAUNCH
@@ -136,7 +132,7 @@ class Session:
         if self.helper and not self.has_helper:
             self.state = _GONE
         is_due = time.monotonic() - self._listed_at >= every_seconds
-        if is_due and not (self._listing or self.is_gone):
+        if is_due and not (self._listing or self.state == _GONE):
             with contextlib.suppress(OSError):
                 self._listing, self._listing_is_stale = self._call(LIST), False
 

@@ -20,7 +20,7 @@ from dsw_agent.errors import AgentError
 from dsw_agent.host.disk import bytes_under
 from dsw_agent.host.nsys.call import PATIENCE_SECONDS, Call
 from dsw_agent.host.nsys.session import COUNTERS_CLOSE_SECONDS, Session
-from dsw_agent.profiling.manifest import Segment
+from dsw_agent.profiling.manifest import Segment, segment_stem
 from dsw_agent.profiling.nsys import binary
 from dsw_agent.profiling.nsys.binary import Nsys
 from dsw_agent.profiling.nsys.inspection import strip
@@ -140,14 +140,11 @@ class _Metrics(Collector):
             (link := self._temp / "run").symlink_to(self._folder.path)  # nsys hangs on odd paths
         except OSError as error:
             raise AgentError(f"cannot write to {nsys.temp_folder}: {error.strerror}.") from None
-        environment = {
-            name: value for name, value in nsys.environment.items() if name in _VARIABLES
-        }
+        environment = {key: value for key, value in nsys.environment.items() if key in _VARIABLES}
         environment["TMPDIR"] = str(self._temp)
         self._session = nsys.session(f"dsw-agent-{os.urandom(6).hex()}", environment)
-        output = binary.output_flag(
-            (self._temp if self._stripped else link) / self._folder.file(segment.index).name
-        )
+        folder = self._temp if self._stripped else link
+        output = binary.output_flag(folder / segment_stem(segment.index))
         reader, self._pipe = os.pipe()
         os.write(self._pipe, _ECHO.encode())
         flags = [*NO_TRACE, *self._flags, f"--session-new={self._session.name}", output]

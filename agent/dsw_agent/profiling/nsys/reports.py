@@ -50,24 +50,25 @@ class Written(NamedTuple):
 
 def gather(stem: Path, output: str, raw: Iterable[Path]) -> tuple[list[Path], list[Path]]:
     """Bring a segment's files into its folder, as far as possible. Returns reports and remains."""
-    reports, remains = manifest.reports_of(stem), sorted(stem.parent.glob(f"{stem.name}.*qdstrm"))
-    for stray in sorted(filter(Path.exists, {*raw, *map(Path, re.findall(_TEMP_FILE, output))})):
-        make_private(stray)
-        target = stem.with_name(f"{stem.name}{stray.suffix}")
-        if target.exists():
-            target = stem.with_name(f"{stem.name}.{stray.name}")
+    folder = stem.parent
+    reports, remains = manifest.reports_of(stem), sorted(folder.glob(f"{stem.name}.*qdstrm"))
+    strays = [
+        *filter(Path.exists, dict.fromkeys([*map(Path, re.findall(_TEMP_FILE, output)), *raw]))
+    ]
+    if any(stray.suffix == ".nsys-rep" for stray in strays):
+        reports = [path for path in reports if path.stem != stem.name]  # it was in nsys's way
+    for stray in strays:
+        endings = ("".join(stray.suffixes), f".{len(reports) + 1}{stray.suffix}", f".{stray.name}")
+        names = (folder / f"{stem.name}{ending}" for ending in endings)
+        target = next(name for name in names if not name.exists())
         try:
             shutil.move(stray, target)
         except OSError:
             with contextlib.suppress(OSError):
                 target.unlink()
-            remains.append(stray)
-            continue
-        if target.suffix == ".nsys-rep":  # a file that was in its way is not nsys's
-            reports = [*(path for path in reports if path.stem != stem.name or path == target)]
-            reports.append(target)
-        else:
-            remains.append(target)
+            target = stray
+        is_home = target != stray and target.suffix == ".nsys-rep"
+        (reports if is_home else remains).append(target)
     for path in (*reports, *remains):
         make_private(path)
     return reports, remains
@@ -100,9 +101,9 @@ class Reports:
                 segment = msgspec.structs.replace(first, index=folder.reserve_index(), exports=[])
                 folder.add(segment)
             size += bytes_under(report)
-            if report.stem.rpartition(".")[2].isdecimal():
+            if not (own := folder.file(segment.index, report.suffix)).exists():
                 with contextlib.suppress(OSError):
-                    report = report.rename(folder.report(segment.index))
+                    report = report.rename(own)
             parts.append((segment, report))
         self._checking.submit(int).result()  # the check before this one
         is_in_doubt = self.without_metrics > 0
@@ -121,9 +122,7 @@ class Reports:
             self._judge(segment, report, written if is_last else written._replace(cut_at=None))
         findings = self._findings(report) if report and written.outcome.wants_findings else []
         verdict = {"problem": segment.problem, "warning": segment.warning, "findings": findings}
-        written.outcome.tell_captures(
-            {"event": "written", "report": report and str(report), **verdict}
-        )
+        written.outcome.tell_captures({"report": report and str(report), **verdict})
 
     def _judge(self, segment: Segment, report: Path | None, written: Written) -> None:
         contents, problem = Contents(), written.outcome.damage

@@ -26,7 +26,7 @@ _FIXED_COSTS_WORTH_A_RESTART = 10
 
 
 class Limits:
-    """A segment ends once writing it would take `write_seconds`. `share` is of --max-disk."""
+    """A segment may take `write_seconds` to write, and a `share` of the space that is left."""
 
     def __init__(
         self, folder: RunFolder, temp: Path, write_seconds: float = math.inf, share: float = 1
@@ -64,9 +64,12 @@ class Limits:
         self._expected_bytes = (collected_bytes + self._growth_bytes) * self._report_per_byte
         worthwhile = _FIXED_COSTS_WORTH_A_RESTART * self._fixed_seconds
         # What was collected is copied before any of it is freed.
-        if self.full_temp() or self._temp.left() < collected_bytes + self._growth_bytes:
+        if (
+            self.full_temp()
+            or self._share * self._temp.left() < collected_bytes + self._growth_bytes
+        ):
             return Ending.TEMP_SPACE
-        if self._expected_bytes > self._folder.space.left():
+        if self._expected_bytes > self._share * self._folder.space.left():
             return Ending.DISK_SPACE
         if self._expected_bytes > self._allowed_bytes():
             return Ending.MAX_DISK

@@ -200,7 +200,7 @@ class Loop:
 
         def tell(message: Message) -> None:
             for capture in served:
-                capture.end(message)
+                capture.end({"event": "written", **message})
 
         findings = any(capture.asked.findings for capture in served)
         damage = self._limits.full_temp()
@@ -221,7 +221,7 @@ class Loop:
             if self._limits.temp_is_critical():
                 give_up_at = min(give_up_at, time.monotonic() + REACTION_SECONDS)
             if time.monotonic() >= give_up_at:
-                self._collector.kill("nsys did not stop collecting")
+                self._collector.kill(self._limits.full_temp() or "nsys did not stop collecting")
             self._wait(0.01)
 
     def _await_writing(self) -> float:
@@ -230,8 +230,9 @@ class Loop:
         if estimate > 5 and self.ending is Ending.JOB_EXIT:
             self._messenger.say("the job has ended, and its last report is being written.")
         while not self._collector.is_written():
-            if time.monotonic() >= began + _WRITE_PATIENCE_SECONDS + 20 * estimate:
-                self._collector.kill("nsys did not finish a report")
+            full = self._limits.full_temp()  # it can then wait forever for data that is lost
+            if time.monotonic() >= began + (0 if full else _WRITE_PATIENCE_SECONDS) + 20 * estimate:
+                self._collector.kill(full or "nsys did not finish a report")
             self.captures.expire()
             self._wait(0.03)
         return time.monotonic() - began

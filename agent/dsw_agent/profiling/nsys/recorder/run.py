@@ -29,10 +29,9 @@ from dsw_agent.profiling.recording.messenger import Messenger
 from dsw_agent.profiling.recording.slots import Slots
 from dsw_agent.protocol import Message
 from dsw_agent.text import write_stderr
-from dsw_agent.units import format_duration
 
 _JOB_EXIT_SECONDS = 15  # for `stop --job`
-_METRICS_SHARE = 0.5  # of --max-disk, since the ranges are written last
+_METRICS_SHARE = 0.5  # of the space, so that the ranges are never short of it
 
 
 class Run:
@@ -50,7 +49,7 @@ class Run:
         limits = self._limits = Limits(folder, plan.nsys.temp_folder, write_seconds)
         then = functools.partial(exports.make, plan, folder, limits, handover.output.stdout)
         reports = Reports(plan.nsys, folder, messenger, then)
-        self._trace = Trace(plan, self._job, folder, limits, reports, messenger)
+        self._trace = Trace(plan, self._job, folder, reports, messenger)
         self._loop = Loop(
             self._trace, plan.schedule, Slots(plan.request), limits, folder, messenger
         )
@@ -146,9 +145,6 @@ class Run:
         if self._plan.options.kernel and not folder.manifest.segments:
             folder.discard()  # most kernels record nothing, and each restart is a run
             return exit_code
-        if self._plan.range_end and trace.unarmed_seconds:
-            unarmed = f"nsys was not armed for {format_duration(trace.unarmed_seconds)} in all"
-            self.say(f"{unarmed}. A capture range in that time is lost.")
         for text in messages.closing(self._plan, folder.path, folder.manifest, self._why_nothing()):
             self.say(text)
         if self._lost and trace.ranges:

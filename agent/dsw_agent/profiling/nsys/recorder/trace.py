@@ -4,14 +4,11 @@ With capture ranges a segment is the time for which nsys is armed. Once a range 
 was not, the job never triggers again. So after the first range it is never armed a second time.
 """
 
-import contextlib
 import math
 import os
 import signal
 import time
 from pathlib import Path
-
-import psutil
 
 from dsw_agent import exit_codes
 from dsw_agent.errors import AgentError
@@ -27,12 +24,11 @@ from dsw_agent.profiling.nsys.recorder.temp_files import TempFiles
 from dsw_agent.profiling.nsys.reports import MAX_WITHOUT_METRICS, Reports, Written, gather
 from dsw_agent.profiling.recording.collector import Collector, Outcome
 from dsw_agent.profiling.recording.ending import Ending
-from dsw_agent.profiling.recording.limits import Limits
 from dsw_agent.profiling.recording.messenger import Messenger
 from dsw_agent.profiling.run_folder import RunFolder
 
 _LOOK_SECONDS = 2  # asking nsys for its state costs 50 ms of CPU time
-_STALL_SECONDS = 5  # after a full TMPDIR, nsys can wait forever for data that is lost
+_GUARD_SHARE = 0.75  # of the margin; a capture range may take half of it
 _CRASH_SECONDS = 3
 _CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
 _SHELLS = ("sh", "bash", "dash", "zsh")
@@ -40,29 +36,21 @@ _SHELLS = ("sh", "bash", "dash", "zsh")
 
 class Trace(Collector):
     def __init__(
-        self,
-        plan: Plan,
-        job: Job,
-        folder: RunFolder,
-        limits: Limits,
-        reports: Reports,
-        messenger: Messenger,
+        self, plan: Plan, job: Job, folder: RunFolder, reports: Reports, messenger: Messenger
     ) -> None:
         self.needs_slot = not (plan.options.trace_only or plan.metrics_are_apart)
         self.ranges = 0  # that have been written
         self.nsys_numbers_ranges = False
-        self.unarmed_seconds = 0.0  # in which a capture range would have been lost
-        self._plan, self._job, self._folder, self._limits = plan, job, folder, limits
+        self._plan, self._job, self._folder = plan, job, folder
         self._reports, self._messenger = reports, messenger
         self._environment = {**plan.nsys.environment, MARK: os.urandom(6).hex()}
         self._session = plan.nsys.session("", self._environment)
         self._files, self._guard = TempFiles(plan.nsys.temp_folder), Guard()
         self._ending: Ending | None = None
         self._killed_because: str | None = None
-        self._calls: dict[str, tuple[float, float]] = {}  # when the last ones began and ended
+        self._last_call, self._called_at, self._returned_at = "", 0.0, 0.0  # in Unix time
         self._first_pid: int | None = None
-        self._fired_at = self._unarmed_at = self._stalled_at = math.inf
-        self._cpu_seconds = self._scan_at = 0.0
+        self._fired_at, self._scan_at = math.inf, 0.0
         self._forks: set[int] = set()
         self._has_killed_job = False
 
@@ -83,11 +71,17 @@ class Trace(Collector):
     def crash_by_nsys(self) -> str | None:
         """In words, if the job died as nsys started or stopped."""
         number = exit_codes.signal_of(self._job.exit_code or 0)
-        for call, (began, ended) in reversed(self._calls.items()):
-            if number in _CRASHES and began <= self._job.exited_at < ended + _CRASH_SECONDS:
-                crashed = f"the job crashed with {signal.Signals(number).name}"
-                return f"{crashed} just after `nsys {call}`, so nsys is the likely cause"
-        return None
+        is_near = self._called_at <= self._job.exited_at < self._returned_at + _CRASH_SECONDS
+        if number not in _CRASHES or not is_near:
+            return None
+        crashed = f"the job crashed with {signal.Signals(number).name}"
+        return f"{crashed} just after `nsys {self._last_call}`, so nsys is the likely cause"
+
+    def _note_call(self, name: str, at: float) -> None:
+        """Called as it begins, and again while it lasts."""
+        if name != self._last_call and not self.crash_by_nsys():
+            self._last_call, self._called_at = name, at
+        self._returned_at = at
 
     # Between segments.
 
@@ -113,71 +107,57 @@ class Trace(Collector):
             return
         self._scan_at = now + min(60, (now - self._job.started_at) / 10)
         members = self._job.members()
-        before, self._forks = (
-            self._forks,
-            {m.pid for m in members if m.forked and m.name not in _SHELLS},
-        )
-        # One that is seen only once may have been about to exec.
-        if before & self._forks and not self._plan.traces_forks:
+        forks = {each.pid for each in members if each.forked and each.name not in _SHELLS}
+        if forks & self._forks and not self._plan.traces_forks:  # seen once, it may yet exec
             self._messenger.say_once(messages.FORKED_WORKERS)
+        self._forks = forks
         if any(map(is_helper, members)):
             self._messenger.say_once(messages.FOREIGN_SESSION)
 
     # Starting.
 
     def start(self, segment: Segment, deadline: float | None, margin: float) -> None:
-        stem, job = self._folder.file(segment.index), self._job
-        flags = self._plan.range_flags + (self._plan.metrics_flags if deadline else [])
-
-        def start() -> None:
-            if job.interrupted or time.monotonic() > (deadline or math.inf):
-                raise AgentError("the slot or the run ended before nsys began.", "again")
-            if not job.launched:
-                self._renew()
-            self._order(stem, deadline and deadline + 0.75 * margin)
-            self._start(
-                self._plan.start_call(
-                    self._files.writable(stem), self._session.name, not job.launched, flags
-                )
-            )
-
-        def start_with_job() -> None:
-            start()
-            self._launch(makes_session=False)
-
+        stem = self._folder.file(segment.index)
         self._files.raw.clear()
-        if job.launched:
-            self._calls = {"start": (time.time(), math.inf)}
-            try:
-                start()
-            except AgentError:
-                self._order()
-                if self._plan.range_end and not deadline:
-                    self._ending = Ending.PROFILER_LOST
-                raise
-            finally:
-                self._calls["start"] = self._calls["start"][0], time.time()
+        if self._job.launched:
+            self._start_again(stem, deadline, margin)
         else:
-            binary.retry_after_crash(start_with_job, self._recover)
+            binary.retry_after_crash(lambda: self._start_job(stem, deadline, margin), self._recover)
         self._first_pid = _kernel("ns_last_pid")
-        self.unarmed_seconds += max(0.0, time.monotonic() - self._unarmed_at)
 
-    def _start(self, words: list[str]) -> None:
+    def _start_job(self, stem: Path, deadline: float | None, margin: float) -> None:
+        self._renew()
+        if refusal := self._call_start(stem, deadline, margin):
+            self._kill_helpers()
+            raise refusal
+        self._launch(makes_session=False)
+
+    def _start_again(self, stem: Path, deadline: float | None, margin: float) -> None:
         session = self._session
-        started, output = session.start(words[1:])
-        if self._job.launched and not session.has_helper:
+        self._note_call("start", time.time())
+        refusal = self._call_start(stem, deadline, margin)
+        self._note_call("start", time.time())
+        if not session.has_helper:
             self._kill_helpers()  # `start` on a session that has ended makes a new, empty one
             raise AgentError("a segment did not start, because nsys's helper has died.")
-        if started:
-            self._pass_warnings_on(output)
-        elif not self._job.launched:
-            self._kill_helpers()
-            raise binary.start_error(output)
-        else:
+        if refusal:
+            self._order()
+            if self._plan.range_end and not deadline:
+                self._ending = Ending.PROFILER_LOST
             session.look()
             self._stop_foreign_collection()
-            is_in_use = session.is_active or session.is_writing
-            raise AgentError(output, "again") if is_in_use else binary.start_error(output)
+            raise AgentError("", "again") if session.is_active or session.is_writing else refusal
+
+    def _call_start(self, stem: Path, deadline: float | None, margin: float) -> AgentError | None:
+        if self._job.interrupted or time.monotonic() > (deadline or math.inf):
+            return AgentError("the slot or the run ended before nsys began.", "again")
+        plan, output = self._plan, self._files.writable(stem)
+        self._order(stem, deadline and deadline + _GUARD_SHARE * margin)
+        flags = plan.range_flags + (plan.metrics_flags if deadline else [])
+        words = plan.start_call(output, self._session.name, not self._job.launched, flags)
+        started, said = self._session.start(words[1:])
+        self._pass_warnings_on(said if started else "")
+        return None if started else binary.start_error(said)
 
     def _launch(self, makes_session: bool) -> None:
         if makes_session:
@@ -227,7 +207,7 @@ class Trace(Collector):
         session.refresh(_LOOK_SECONDS if not end else 0.2 if awaits_range else 1)
         self._look_at_job()
         if stopped_at := self._guard.stepped_in_at():
-            self._calls["stop"] = stopped_at, stopped_at
+            self._note_call("stop", stopped_at)
             return Ending.SUSPENDED
         if session.state.startswith("Range"):
             self._fired_at = min(self._fired_at, time.monotonic())
@@ -250,41 +230,33 @@ class Trace(Collector):
         """nsys's --kill."""
         if (number := self._plan.kill) and not self._has_killed_job:
             self._has_killed_job = True
-            self._messenger.say(
-                f"recording has ended. Sending the job signal {number:d}, as asked."
-            )
+            self._messenger.say(f"recording has ended. As asked, the job gets signal {number:d}.")
             self._job.signal(number, whole_group=True)
 
     # Stopping.
 
     def stop(self) -> bool:
-        session, now = self._session, time.time()
+        session = self._session
         if self._plan.records_to_the_end and self._job.ended.is_set():
             self._job.dismiss_wrapper()
-        self._calls["stop"] = self._calls.get("stop", (now,))[0], now
+        self._note_call("stop", time.time())
         session.stop()
         session.refresh(0)
         if session.may_collect:
             return False
-        self._unarmed_at, self._stalled_at, self._cpu_seconds = time.monotonic(), math.inf, -1
         self._order()
         time.sleep(COUNTERS_CLOSE_SECONDS if self.needs_slot else 0)
         return True
 
     def is_written(self) -> bool:
-        session, now = self._session, time.monotonic()
+        session = self._session
         session.refresh(math.inf if session.is_stopping else 0)
-        if self._limits.full_temp() and (used := self._helper_cpu_seconds()) > self._cpu_seconds:
-            self._stalled_at, self._cpu_seconds = now + _STALL_SECONDS, used + _STALL_SECONDS / 10
-        if now >= self._stalled_at:
-            self.kill("nsys stalled")
         if session.is_active:  # a range is still being written, or the job has run `nsys start`
             session.stop()
         return bool(self._killed_because) or (session.is_done and not self._job.launch_is_writing())
 
     def kill(self, because: str) -> None:
-        cause = self._limits.full_temp() or because
-        self._killed_because = self._killed_because or f"{cause}, so its helper was killed"
+        self._killed_because = self._killed_because or f"{because}, so its helper was killed"
         self._kill_helpers()
 
     def finish(self, outcome: Outcome) -> int:
@@ -293,11 +265,9 @@ class Trace(Collector):
         reports, remains = gather(self._folder.file(segment.index), output, self._files.raw)
         damage = None if self._job.wrapper_is_gone else self.damage()
         outcome = outcome._replace(damage=outcome.damage or damage or self.crash_by_nsys())
-        written = Written(
-            outcome, reports, remains, output, bool(outcome.in_slot and plan.metrics_flags)
-        )
-        if plan.metrics_flags and not (outcome.in_slot or plan.metrics_are_apart):
-            written = written._replace(warning=messages.NO_SLOT_THEN)
+        metrics = bool(plan.metrics_flags) and not plan.metrics_are_apart
+        warning = messages.NO_SLOT_THEN if metrics and not outcome.in_slot else None
+        written = Written(outcome, reports, remains, output, metrics and outcome.in_slot, warning)
         if plan.range_end:
             return self._finish_ranges(written)
         size = self._reports.submit(written)
@@ -314,14 +284,10 @@ class Trace(Collector):
             self._ending = outcome.ending
         if not (reports or written.remains or outcome.damage):
             self._folder.drop(outcome.segment)
-            outcome.tell_captures(
-                {"event": "written", "report": None, "problem": messages.NO_RANGE}
-            )
+            outcome.tell_captures({"report": None, "problem": messages.NO_RANGE})
             return 0
         is_whole = outcome.ending in (Ending.JOB_EXIT, Ending.CAPTURE_RANGE, Ending.DURATION)
-        return self._reports.submit(
-            written._replace(cut_at=None if is_whole else self._calls["stop"][0])
-        )
+        return self._reports.submit(written._replace(cut_at=None if is_whole else self._called_at))
 
     def close(self) -> None:
         self._reports.close()
@@ -337,14 +303,6 @@ class Trace(Collector):
     def _kill_helpers(self) -> None:
         self._files.expect_from(self._session.helpers())
         self._session.kill()
-
-    def _helper_cpu_seconds(self) -> float:
-        """With its importer's. While this grows, a report is being written."""
-        with contextlib.suppress(psutil.Error):
-            if self._session.helper:
-                helper = psutil.Process(self._session.helper.pid)
-                return sum(sum(p.cpu_times()[:4]) for p in (helper, *helper.children()))
-        return 0
 
 
 def _nears_pid_reuse(first: int | None) -> bool:
