@@ -135,7 +135,7 @@ def test_runs_all_finds_every_folder_that_still_takes_space(lab):
         ("b/train.run", "finished"),
     ]
     assert listed[3]["bytes"] == sum(path.stat().st_size for path in Path("b/train.run").iterdir())
-    assert f"kB  {lab.path}/b/train.run" in cli("runs", "--all").stdout
+    assert cli("runs", "--all").stdout.split()[-2:] == ["kB", f"{lab.path}/b/train.run"]
 
 
 def test_start_later_means_on_demand_and_the_session_names_the_run(lab):

@@ -242,7 +242,7 @@ class Trace(Collector):
         self._note_call("stop", time.time())
         session.stop()
         session.refresh(0)
-        if session.may_collect:
+        if session.may_collect and not session.is_writing:
             return False
         self._order()
         time.sleep(COUNTERS_CLOSE_SECONDS if self.needs_slot else 0)
