@@ -61,8 +61,9 @@ def test_it_ends_by_itself_when_its_owner_is_killed_or_frozen(lab, make_agent, n
     lab.with_gpus(make_agent(max_pause=600 if number == signal.SIGKILL else 8, margin=4).start())
     owner = start(lab, 600)
     owner.send_signal(number)
-    until(lambda: list(lab.temp.glob("*/segment-001.nsys-rep")))
+    if number == signal.SIGSTOP:
+        until(lambda: list(lab.temp.glob("*/segment-001.nsys-rep")))
     owner.kill()
     owner.wait()
     lab.until_no_process_is_left()
-    assert not list(FOLDER.glob("segment-*"))
+    assert not [*FOLDER.glob("segment-*"), *lab.temp.glob("dsw-agent-*")]

@@ -39,6 +39,8 @@ NO_TRACE = ("--trace=none", "--sample=none", "--cpuctxsw=none")
 
 # It gets only the variables that decide which driver and GPUs it finds.
 _VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+# If this process is killed, the private TMPDIR goes once nsys has ended too and the pipe closes.
+_SWEEP = 'trap "" HUP INT TERM; read -r _; rm -rf -- "$0"'
 _ECHO = "dsw-agent: collecting\n"
 
 
@@ -65,6 +67,8 @@ class _Metrics(Collector):
     _temp: Path
     _session: Session
     _call: Call
+    _sweeper: Call
+    _in_use: int
 
     def __init__(
         self, nsys: Nsys, flags: list[str], folder: RunFolder, reports: Reports, stripped: bool
@@ -150,8 +154,13 @@ class _Metrics(Collector):
         flags = [*NO_TRACE, *self._flags, f"--session-new={self._session.name}", output]
         cat = ["timeout", "--foreground", "--signal=KILL", f"{seconds:.2f}", "cat"]
         words = [nsys.path, "profile", *flags, *cat]
-        self._call = Call(words, environment, stdin=reader, cwd=self._temp)
+        closed, self._in_use = os.pipe()
+        sweep = ["/bin/sh", "-c", _SWEEP, str(self._temp)]
+        self._sweeper = Call(sweep, environment, stdin=closed, start_new_session=True)
+        apart = {"cwd": self._temp, "start_new_session": True, "pass_fds": [self._in_use]}
+        self._call = Call(words, environment, True, stdin=reader, **apart)
         os.close(reader)
+        os.close(closed)
         until = min(deadline, time.monotonic() + PATIENCE_SECONDS)
         while _ECHO not in self._call.output:
             if not self._call.is_running() or time.monotonic() > until:
@@ -168,5 +177,7 @@ class _Metrics(Collector):
         self._close_pipe()
         self._call.kill()
         self._session.close()
+        self._sweeper.kill()
+        os.close(self._in_use)
         if not keep:
             shutil.rmtree(self._temp, ignore_errors=True)
