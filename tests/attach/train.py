@@ -29,7 +29,7 @@ def save():
 
 
 def barrier():
-    while list(Path().glob("stall.*")):
+    while list(Path().glob(f"stall.[!{RANK}]")):
         time.sleep(0.1)
 
 

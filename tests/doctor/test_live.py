@@ -26,7 +26,7 @@ def test_it_spends_one_pause_on_the_record_and_keeps_amperfds_own_words(machine,
     machine.serve()
     report = live(env={"SECRET": "hunter2"})
     assert "uses one pause of AMPerf" in report.stderr
-    for name in ("live_pause", "live_counters", "live_nsys", "live_resume"):
+    for name in ("live_pause", "live_counters", "live_nsys", "live_attach", "live_resume"):
         report.has(name, "ok")
     assert (pauses(machine), machine.amperf.breaches) == (["agent"], [])
     [gap] = json.loads(box.cli("gaps", "--json").stdout)["gaps"]

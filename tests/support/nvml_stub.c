@@ -37,10 +37,10 @@ static int result_of(long long value) {
 }
 
 int nvmlInitWithFlags(unsigned flags) {
-    const char *init = getenv("STUB_INIT");
+    const char *init = getenv("STUB_INIT") ?: "0"; /* a job-less nsys gets few variables */
     if (!strcmp(init, "crash")) abort();
     if (!strcmp(init, "hang")) hang();
-    char *list = strdup(getenv("STUB_GPUS"));
+    char *list = strdup(getenv("STUB_GPUS") ?: "");
     count = 0;
     for (char *entry = strtok(list, ";"); entry; entry = strtok(NULL, ";")) {
         Gpu *gpu = &gpus[count];

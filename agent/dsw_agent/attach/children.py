@@ -7,7 +7,6 @@ import subprocess
 from collections.abc import Mapping, Sequence
 
 _PR_SET_PDEATHSIG = 1
-_NICENESS = 10
 
 _prctl = ctypes.CDLL(None).prctl
 
@@ -18,13 +17,14 @@ def start(
     stdout: int = subprocess.DEVNULL,
     stderr: int = subprocess.DEVNULL,
     pass_fds: Sequence[int] = (),
+    niceness: int = 10,
 ) -> "subprocess.Popen[bytes]":
     """Call it on the main thread: the kernel kills the child when the starting thread ends."""
     parent = os.getpid()
 
     def prepare() -> None:
         os.setpgid(0, 0)  # Ctrl-C is for `attach`, which then ends its children in order
-        os.nice(_NICENESS)
+        os.nice(niceness)
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(1)

@@ -123,7 +123,7 @@ class Spy:
         if exit_code is None or exit_code < 0:
             return None
         if exit_code or not (first_line := re.search(_LOG_TIME, log, re.MULTILINE)):
-            return _problem(log)
+            return problem_in(log.decode(errors="replace"))
         ended = min(self._stopped_at, time.time())
         self._note_silence(ended)
         failures = re.findall(_LOG_TIME + rb"WARN.*Failed to get stack", log, re.MULTILINE)
@@ -135,8 +135,8 @@ class Spy:
             self._blind.append((self._last[0], now))
 
 
-def _problem(log: bytes) -> str:
-    text = log.decode(errors="replace")
+def problem_in(text: str) -> str:
+    """Why py-spy failed, from its output."""
     if re.search("permission denied|operation not permitted", text, re.IGNORECASE):
         return DENIED
     errors = re.findall(r"^Error: (.{1,200})", text, re.MULTILINE)

@@ -22,7 +22,9 @@ class Utilization:
         self._gpus = gpus
         self._readings: queue.SimpleQueue[tuple[float, Sample]] = queue.SimpleQueue()
         sampler = [sys.executable, "-m", "dsw_agent.host.nvml_sampler", str(PERIOD_SECONDS)]
-        self._child = children.start([*sampler, *(g.uuid for g in gpus)], stdout=subprocess.PIPE)
+        command = [*sampler, *(gpu.uuid for gpu in gpus)]
+        # It costs little, and a late reading would date a stall wrongly.
+        self._child = children.start(command, stdout=subprocess.PIPE, niceness=0)
         threading.Thread(target=self._read, daemon=True).start()
 
     def move_into(self, piece: pieces.Piece) -> None:

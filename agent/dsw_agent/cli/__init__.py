@@ -18,6 +18,7 @@ from dsw_agent.version import __version__
 COMMANDS = {
     "run": "Run any command inside one profiling slot.",
     "profile": "Profile a long run in segments, with nsys or ncu.",
+    "attach": "Find out why a running job is slow, with no restart.",
     "runs": "List your live profile runs.",
     "capture": "Record one segment of an --on-demand run.",
     "stop": "End a run's recording.",

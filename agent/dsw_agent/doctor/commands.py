@@ -55,6 +55,15 @@ class Started:
             start_new_session=True,
         )
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def kill(self) -> None:
+        """For a process whose output says nothing."""
+        self._process.kill()
+        self._process.communicate()
+
     def is_running(self) -> bool:
         """False after the timeout too."""
         return self._process.poll() is None and time.monotonic() < self._give_up_at

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from dsw_agent.client.slot import Slot
+from dsw_agent.doctor import attach
 from dsw_agent.doctor.commands import Commands
 from dsw_agent.doctor.finding import REPORT_IT, Check, Finding
 from dsw_agent.doctor.trial import Trial
@@ -51,6 +52,8 @@ class _Checks:
         else:
             yield _COUNTERS.skipped("This version of nsys can tell only by recording.")
         yield recorded
+        if recorded.status == "ok" and not self._slot.should_stop:
+            yield attach.check_live(self._commands)
         if recorded.status == "ok" and len(gpu_uuids) > 1:
             yield self._record_two(gpu_uuids[:2])
 

@@ -33,7 +33,7 @@ def narrowed(nsys: Nsys, line: Line, gpus: Selection) -> Line:
     """The line with metrics from the slot's GPUs alone, since the others may be someone else's."""
     flag = nsys.gpu_metrics_flag
     asked = line.value(flag, "none")
-    if asked in ("none", "cuda-visible") or (value := _within(nsys, asked, gpus)) == asked:
+    if asked in ("none", "cuda-visible") or (value := within(nsys, asked, gpus)) == asked:
         return line
     say(f"--{flag}={asked} becomes --{flag}={value}, so that it takes only this slot's GPUs.")
     others = [option for option in line.options if option.name != flag]
@@ -60,7 +60,7 @@ def narrowed_command(
     return [*found.prefix, *found.words[:2], *map(str, narrow.options), *line.job]
 
 
-def _within(nsys: Nsys, asked: str, gpus: Selection) -> str:
+def within(nsys: Nsys, asked: str, gpus: Selection) -> str:
     flag, listed = nsys.gpu_metrics_flag, nsys.gpu_numbers()
     ours = [listed.get(pci_address(bus_id), "") for bus_id in gpus.pci_bus_ids if bus_id]
     if ours and all(ours):

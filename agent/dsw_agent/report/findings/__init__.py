@@ -7,6 +7,7 @@ import importlib
 import pkgutil
 
 from dsw_agent.report.answers.steady_state import SteadyState
+from dsw_agent.report.findings import idle_from_outside
 from dsw_agent.report.findings.job import Job
 from dsw_agent.report.model import Finding, Report, has_untraced_work, work_repeats
 
@@ -41,8 +42,7 @@ def find(report: Report, steady: SteadyState) -> tuple[list[Finding], str | None
 
 def _what_was_checked(job: Job) -> str:
     if job.report.profiler == "attach" and not job.steady.gpus:
-        idle_time = ", and NVML shows little idle time" * bool(job.report.utilization)
-        return f"None. The job did not stall{idle_time}. Without GPU metrics, that is all."
+        return idle_from_outside.what_was_seen(job)
     if not job.steady.gpus:
         if job.report.steps is None:
             return "None. No GPU work was recorded, and there are no steps."

@@ -21,6 +21,15 @@ def find(job: Job) -> Iterator[Finding]:
         yield from _from_nvml(job)
 
 
+def what_was_seen(job: Job) -> str:
+    """In place of findings, for a run without GPU metrics."""
+    line, share = _top_line(job, by_idle_time=False)
+    python = f"Python spends {share:.0%} of its time in {_place(line)}. " if line else ""
+    if any(gpu.mean_percent is not None for gpu in job.report.utilization):
+        return f"None. NVML shows little idle time, and the job did not stall. {python}".strip()
+    return f"{python}The job did not stall. Whether its GPU waits for Python was not seen."
+
+
 def _from_metrics(job: Job) -> Iterator[Finding]:
     if job.share("idle") < job.MIN_IDLE:
         return
