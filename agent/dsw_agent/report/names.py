@@ -3,7 +3,6 @@
 import math
 import re
 import time
-from os.path import commonprefix
 
 from dsw_agent.text import printable
 
@@ -42,12 +41,18 @@ def short_name(name: str) -> str:
 def short_names(names: list[str]) -> list[str]:
     """For one table. Where two begin alike, each begins with the first words that differ."""
     shorts = list(map(short_name, names))
-    words = [re.findall(r"\w+", printable(name)) for name in names]
+    words = [re.findall(r"[A-Za-z0-9]+", printable(name)) for name in names]
     labels = []
-    for name, short, own in zip(names, shorts, words, strict=True):
-        alike = [n for n, other in enumerate(shorts) if other[:_SEEN] == short[:_SEEN]]
-        places = {len(commonprefix([own, words[n]])) for n in alike if names[n] != name}
-        differing = " ".join(clipped(own[n], 30) for n in sorted(places)[:3] if n < len(own))
+    for short, own in zip(shorts, words, strict=True):
+        places = {
+            next(
+                (n for n, pair in enumerate(zip(own, theirs, strict=False)) if len(set(pair)) > 1),
+                -1,
+            )
+            for other, theirs in zip(shorts, words, strict=True)
+            if other[:_SEEN] == short[:_SEEN]
+        }
+        differing = " ".join(clipped(own[n], 20) for n in sorted(places - {-1})[:3])
         labels.append(f"[{differing}] {short}" if differing else short)
     return labels
 
