@@ -6,7 +6,7 @@ import importlib
 import io
 import sys
 
-GROUPS = ("daemon", "scheduling", "profiling", "report")
+GROUPS = ("daemon", "scheduling", "profiling", "report", "attach")
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
 parser.add_argument("--quick", action="store_true", help="compress time; the targets may not hold")

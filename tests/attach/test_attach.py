@@ -1,15 +1,22 @@
 """`dsw-agent attach` on real jobs, with real py-spy. test_metrics.py adds real nsys."""
 
+import itertools
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 
+from dsw_agent.profiling import manifest
+from report import watching
+from report.exports import EPOCH
+from report.watching import FORWARD, LOAD
 from support import nvml
 from support.sandbox import box  # noqa: F401
 from support.tools import ROOT, cli, until
@@ -29,7 +36,9 @@ def test_it_names_the_line_with_the_most_time_and_says_which_views_are_missing(j
     job = jobs.start()
     done = cli("attach", "--time", "2s", job.pid)
     assert done.returncode == 0
-    assert re.search(r"Python spends \d+% of its time in `train.py:\d+ load`", done.stdout)
+    assert re.search(
+        r"Python spends \d+% of its time in `train.py:\d+ (load|compute)`", done.stdout
+    )
     assert "No GPU metrics: " in done.stderr and "No GPU utilisation: " in done.stderr
     folder = jobs.folder / "attach1.run"
     manifest = json.loads((folder / "manifest.json").read_text())
@@ -178,3 +187,21 @@ def test_with_no_right_to_read_the_job_it_says_how_to_get_it_and_goes_on(box):  
     done = box.cli("attach", "--time=2s", pid, user=True, cwd="/run/home")
     assert done.returncode == 0 and "no right to read its memory" in done.stderr
     assert "SYS_PTRACE" in done.stderr and "80%" in done.stdout
+
+
+def test_real_stacks_line_up_with_a_gpus_clock_within_a_step_of_25_ms(jobs, attach):
+    """The job notes when it computes, and a GPU's metrics are made to be busy just then."""
+    job = jobs.start("timed")
+    run = attach("--time=5s", job.pid)
+    assert run.wait() == 0 and jobs.end() == [0]
+    moments = np.loadtxt(jobs.folder / "computed").ravel()
+    doings = list(zip(itertools.cycle([FORWARD, LOAD]), np.diff(moments), strict=False))
+    made = watching.Run(jobs.folder / "made").metrics(
+        doings, {FORWARD: 90}, since=float(moments[0]) - EPOCH
+    )
+    shutil.copy(made.folder / "segment-001.sqlite", run.folder)
+    record = manifest.load(run.folder)
+    record.segments = made.manifest.segments
+    record.save(run.folder)
+    idle = {row["function"]: row["idle_share"] for row in run.report()["stacks"][::-1]}
+    assert idle["load"] > 0.7 and idle["compute"] < 0.15

@@ -7,6 +7,8 @@ import psutil
 import pytest
 
 from dsw_agent.attach.job import Job
+from dsw_agent.attach.pieces import Process
+from dsw_agent.attach.stacks import fairly
 from dsw_agent.errors import UsageError
 from dsw_agent.host.gpus import Gpu
 from support import nvml
@@ -82,3 +84,10 @@ def test_a_process_that_has_ended_is_refused():
     (ended := subprocess.Popen(["true"])).wait()
     with pytest.raises(UsageError, match=f"there is no process {ended.pid}"):
         Job.named([ended.pid], GPUS)
+
+
+def test_the_ranks_come_first_and_then_one_helper_of_each():
+    members = [
+        Process(pid, rank, is_helper=pid > 2) for pid, rank in enumerate([0, 1, 2, 0, 0, 1, 2])
+    ]
+    assert [member.pid for member in fairly(members)] == [0, 1, 2, 3, 5, 6, 4]

@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import re
+import shlex
 import signal
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import psutil
 import pytest
 
 from dsw_agent.attach.metrics import schedule
+from report.reporting import recording
 from support import nsys_gpu, nvml
 from support.tools import cli, until
 
@@ -191,3 +193,15 @@ def test_whoever_is_killed_the_job_goes_on_and_nothing_is_left(
     until(lambda: not (run.descendants() or in_temp(lab) or list(lab.temp.iterdir())))
     assert psutil.Process(job.pid).status() != psutil.STATUS_STOPPED
     assert jobs.end() == [0] and not (lab.path / "signals").exists()
+
+
+def test_real_metrics_come_through_to_the_printed_report(lab, gpus, jobs):
+    """In the place of what nsys exports here, it gives a real GPU's export."""
+    real = shlex.quote(str(recording("h100-steps-graph") / "segment-001.sqlite"))
+    lab.spoil_nsys(
+        'if [ "$1" = export ]; then for word; do case $word in --output=*) '
+        f'exec install -m 600 {real} "${{word#*=}}"; esac; done; fi'
+    )
+    path = os.pathsep.join([str(lab.path), os.environ["PATH"]])
+    done = cli("attach", "--time=1s", jobs.start().pid, env=os.environ | {"PATH": path})
+    assert re.search(r"found in the GPU's metrics: mean 4\.[89]\d? ms", done.stdout), done.stderr

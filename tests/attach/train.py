@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 RANK = os.environ.get("RANK", "0")
+COMPUTED = []
 
 
 def load():
@@ -19,9 +20,10 @@ def load():
 
 
 def compute():
-    until = time.monotonic() + 0.005
-    while time.monotonic() < until:
+    began = time.time()
+    while time.time() < began + 0.01:
         pass
+    COMPUTED.append(f"{began} {time.time()}\n")
 
 
 def save():
@@ -76,3 +78,5 @@ if __name__ == "__main__":
         thread.join()
     else:
         train(secret)
+    if "timed" in sys.argv:
+        Path("computed").write_text("".join(COMPUTED))

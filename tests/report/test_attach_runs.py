@@ -207,3 +207,17 @@ def test_names_stay_text_in_the_page_the_terminal_and_the_spreadsheet(run, tmp_p
     assert any(found.get("title", "").startswith("train.py:40 load: ") for _, found in tags)
     rows = csv.DictReader(cli("report", folder, "--csv", "stacks").stdout.splitlines())
     assert "'=cmd().py" in [row["file"] for row in rows]
+
+
+@pytest.mark.parametrize("callback_seconds", [0.05, 6])
+def test_a_trainer_that_seldom_calls_the_users_code_has_no_stall(run, callback_seconds):
+    inside = [(("train.py:3 main", "~trainer.py:1 fit", f"~{s[-1]}"), t) for s, t in STEP]
+    own = [(("train.py:3 main", "~trainer.py:2 fit", f"train.py:{n} log"), 0.025) for n in (7, 8)]
+    doings = [*loop(20, inside), *loop(callback_seconds, own)] * 100
+    assert report_of(run.thread(doings, rate=5).save())["stalls"] == []
+
+
+def test_a_long_wait_for_a_gpu_that_keeps_making_steps_is_no_stall_outside_segments_either(run):
+    ahead = [*loop(0.5), (("train.py:15 main",), 3)] * 10 + [(("train.py:15 main",), 30)]
+    report = report_of(run.thread(ahead).metrics(loop(7), WORKING).save())
+    assert [round(stall["seconds"]) for stall in report["stalls"]] == [33]

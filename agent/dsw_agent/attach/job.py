@@ -47,7 +47,7 @@ class Job:
         self._seen = set(self._alive)
         self.facts: dict[int, Facts] = {}
         self.members: list[pieces.Process] = []  # the ranks first
-        self.refresh()
+        self.follow()
 
     @classmethod
     def named(cls, pids: Sequence[int], gpus: Sequence[Gpu]) -> "Job":
@@ -94,8 +94,11 @@ class Job:
 
     def refresh(self) -> None:
         """Look at each process again, since it may have reached the GPU meanwhile."""
-        self.facts = {}
+        for pid in self.facts:
+            if (facts := _facts(pid, self._gpus)).is_python is not None:  # else it is exiting
+                self.facts[pid] = facts
         self.follow()
+        self.members = _members(self._alive, self.facts, self.members)
 
     def follow(self) -> None:
         """Take in new processes and drop those that have ended. This is cheap."""

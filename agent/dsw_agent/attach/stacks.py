@@ -20,6 +20,7 @@ MOST_PROCESSES = 32  # each py-spy takes some MB, and some CPU time to start
 _RATE = {True: 100, False: 5}
 _BUDGET = {True: 0.5, False: 0.06}
 _HELPER_SLOWDOWN = 5
+_MOST_STARTS = 2 * MOST_PROCESSES  # in a piece, for a job that keeps starting new workers
 _TRIES = 3  # py-spy fails on a Python that is still starting
 
 
@@ -32,6 +33,8 @@ class Stacks:
         self._reducing_cost, self._dense = 0.0, False
         self._failures: dict[int, list[str]] = {}
         self._ended: list[Recording] = []
+        self._starts = 0
+        self._read_before: set[int] = set()  # ranks; py-spy fails on them again while they exit
 
     @property
     def is_watching(self) -> bool:
@@ -41,16 +44,20 @@ class Stacks:
     def poll(self, dense: bool) -> None:
         """Start a py-spy for each process that lacks one."""
         self._dense = dense
+        ranks = {rank.pid for rank in self._job.ranks}
         for pid, one in list(self._spies.items()):
             one.poll()
-            self.has_seen = self.has_seen or one.is_sampling
+            if one.is_sampling:
+                self.has_seen = True
+                self._read_before |= ranks & {pid}
             if (cost := one.seconds_per_sample) is not None:
                 self._costs[pid] = cost
             if one.has_ended:
                 self._ended += self._close(self._spies.pop(pid))
         for pid, rate in self._rates(dense).items():
-            if pid not in self._spies:
+            if pid not in self._spies and (pid in ranks or self._starts < _MOST_STARTS):
                 self._spies[pid] = Spy(self._program, pid, rate)
+                self._starts += 1
 
     def needs_new_rates(self, dense: bool) -> bool:
         """A py-spy keeps its rate, so a change takes a new piece."""
@@ -63,7 +70,7 @@ class Stacks:
         stopped = Stopped(list(self._spies.values()), self._ended)
         for one in stopped.spies:
             one.stop()
-        self._spies, self._ended = {}, []
+        self._spies, self._ended, self._starts = {}, [], 0
         alive = self._job.facts.keys()
         self._costs = {pid: cost for pid, cost in self._costs.items() if pid in alive}
         self._failures = {pid: why for pid, why in self._failures.items() if pid in alive}
@@ -85,7 +92,7 @@ class Stacks:
         """Which ranks cannot be read, why, and what would help."""
         reasons: dict[str, list[int]] = {}
         for rank in self._job.ranks:
-            if not self._can_read(rank):
+            if not (self._can_read(rank) or rank.pid in self._read_before):
                 is_python = self._job.facts[rank.pid].is_python
                 why = self._failures.get(rank.pid, [spy.DENIED])[-1]
                 reasons.setdefault("" if is_python is False else why, []).append(rank.pid)
@@ -104,7 +111,7 @@ class Stacks:
         return bool(facts.is_python) and facts.may_read and not is_hopeless
 
     def _rates(self, dense: bool) -> dict[int, int]:
-        chosen = _fairly(list(filter(self._can_read, self._job.members)))[:MOST_PROCESSES]
+        chosen = fairly(list(filter(self._can_read, self._job.members)))[:MOST_PROCESSES]
         return rates(chosen, self._costs, self._reducing_cost, dense)
 
     def _close(self, one: Spy) -> list[Recording]:
@@ -148,7 +155,7 @@ def how_to_get_the_right() -> str:
     return f"Run `attach` {who}. In a container, root also needs `--cap-add=SYS_PTRACE`."
 
 
-def _fairly(members: list[pieces.Process]) -> list[pieces.Process]:
+def fairly(members: list[pieces.Process]) -> list[pieces.Process]:
     """The ranks, then the first helper of each rank, then the second of each, and so on."""
     places: dict[int | None, itertools.count[int]] = {}
     return sorted(

@@ -151,7 +151,7 @@ def _answer(inputs: Inputs, recording: Recording, step: str | None) -> compare.R
     if steady.lead:
         report.details = Details(partial(steps.table, steady.lead), *steps.drawings(steady.lead))
     report.details.kernel_shares = kernel_classes.shares(steady)
-    outside.add(report, parts, watched)
+    outside.add(report, steady, watched)
     report.warnings += inputs.warnings + missing.warnings(parts, report) + about_metrics
     report.no_ranges = missing.about_ranges(parts, report)
     if not is_ncu:

@@ -24,11 +24,19 @@ _LONGEST_READING_SECONDS = 2.5  # after a longer silence, the GPU's state is unk
 _STEPS = 5  # "much longer than a step"
 _FALSE_STALLS = 0.001  # expected in one process, from the chance that py-spy misses every change
 _FROZEN_SECONDS = 10  # for a process that never moves, whose step is therefore unknown
+_LOOP_SHARE = 0.5  # a line with more of the time holds the whole loop
 _ROUTINE_SHARE, _ROUTINE_CHANGES = 0.25, 20
 _WAITS_FOR_RANKS = re.compile(
     r"barrier|all_?reduce|all_?gather|reduce_scatter|broadcast|all_to_all|distributed_c10d",
     re.IGNORECASE,
 )
+
+
+class Steps(NamedTuple):
+    """As the GPU's metrics show them."""
+
+    seconds: float
+    starts: Floats  # Unix times
 
 
 class _Sign(NamedTuple):
@@ -43,15 +51,14 @@ class _Sign(NamedTuple):
 
 
 def stalls(
-    watched: Watched, busy: Mapping[int, Sequence[Busy]], step_seconds: float | None
+    watched: Watched, busy: Mapping[int, Sequence[Busy]], steps: Steps | None
 ) -> list[Stall]:
     """Signs at the same time are one stall. The longest comes first."""
     signs = [sign for gpu in {*watched.gpus, *busy} for sign in _idle_gpu(gpu, watched, busy)]
     places = watched.tree.places()
     for process in watched.ranks:
         if track := watched.tracks.get(process.pid):
-            may_freeze = bool(process.gpus) and not step_seconds
-            spans = _stays(track, watched.tree, places, step_seconds, may_freeze)
+            spans = _stays(process, track, watched.tree, places, steps)
             signs += [_Sign(since, until, pid=process.pid) for since, until in spans]
     usual = {pid: _shares(track, places) for pid, track in watched.tracks.items()}
     found = [_stall(group, watched, places, usual) for group in _together(signs)]
@@ -89,31 +96,43 @@ def _idle_spans(gpu: int, edges: Floats, percent: Floats) -> Iterator[_Sign]:
 
 
 def _stays(
-    track: Track, tree: CallTree, places: Integers, step_seconds: float | None, may_freeze: bool
+    process: Process, track: Track, tree: CallTree, places: Integers, steps: Steps | None
 ) -> Iterator[tuple[float, float]]:
     """Long stays on one of the user's lines, or in one stack: a trainer's `fit` is one line."""
-    step = step_seconds or _turn_seconds(track)
-    if step is None:
-        if may_freeze and track.seconds.max() >= max(_FROZEN_SECONDS, track.seconds.sum() / 2):
+    if (step := steps.seconds if steps else _turn_seconds(track)) is None:
+        is_in_a_job = process.gpus or process.rank is not None
+        if is_in_a_job and track.seconds.max() >= max(_FROZEN_SECONDS, track.seconds.sum() / 2):
             longest = int(track.seconds.argmax())
             yield float(track.edges[longest]), float(track.edges[longest + 1])
         return
     on_lines = track.by(places[track.stacks])
     for level in (track, on_lines) if _turn_seconds(on_lines) else (track,):
         seconds = level.seconds
+        shares = np.bincount(level.stacks + 1, seconds) / seconds.sum()
         is_long = seconds >= max(STALL_SECONDS, _STEPS * step)
-        # A line that has most of the ordinary time can be seen many times in a row by chance.
-        ordinary = np.bincount(level.stacks + 1, seconds * ~is_long)
-        shares = ordinary / max(ordinary.sum(), 1e-9)
+        # A line that has most of the time can be seen many times in a row by chance.
         needed = math.log(max(1.0, float(seconds @ level.rates)) / _FALSE_STALLS)
         is_long &= seconds * level.rates * (1 - shares[level.stacks + 1]) >= needed
         for key in np.unique(level.stacks[is_long]):
             stays = np.flatnonzero(is_long & (level.stacks == key))
-            if not step_seconds:
-                stays = stays[~_are_routine(level, stays, track, tree)]
-            yield from zip(
-                level.edges[stays].tolist(), level.edges[stays + 1].tolist(), strict=True
+            if level is on_lines and len(stays) > 1 and shares[key + 1] > _LOOP_SHARE:
+                continue
+            usual = (
+                _waits_for_steps(level, stays, steps)
+                if steps
+                else _are_routine(level, stays, track, tree)
             )
+            for stay in stays[~usual].tolist():
+                yield float(level.edges[stay]), float(level.edges[stay + 1])
+
+
+def _waits_for_steps(level: Track, stays: Integers, steps: Steps) -> Mask:
+    """A CPU that is far ahead waits while the GPU makes steps. Similar stays are the same wait."""
+    made = np.diff(np.searchsorted(steps.starts, level.edges))[stays]
+    seconds = level.seconds[stays]
+    are_waits = (made >= _STEPS) & (made * steps.seconds >= STALL_SECONDS / 2)
+    similar: Mask = seconds <= 2 * seconds[are_waits].max(initial=0)
+    return similar
 
 
 def _turn_seconds(track: Track) -> float | None:
