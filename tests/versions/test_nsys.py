@@ -57,6 +57,17 @@ def test_a_capture_range_is_recorded_without_a_pause(lab, agent):
     assert agent.amperf.pauses == []
 
 
+def test_ranges_are_kept_beside_a_second_nsys_that_starts_and_stops(lab, agent):
+    lab.with_gpus(agent)
+    flags = "-c nvtx -p hot --capture-range-end=repeat --gpu-metrics-device=all"
+    run = lab.profile("--segment 1s", flags, job(*["hot=0.1", "steady=1"] * 3))
+    assert run.wait() == 0
+    ranges = [segment for segment in run.segments("ok") if not segment["metrics_only"]]
+    assert [f"inside {n}" in run.names(s) for n, s in enumerate(ranges, 1)] == [True] * 3
+    assert len(run.segments("ok")) >= 5
+    lab.until_nothing_is_left()
+
+
 def test_run_keeps_the_report_when_its_time_is_over(lab, agent):
     line = lab.line(job=job("flood=100000", "until=never"))
     done = cli("run", "--time", "6s", "--", *line)
