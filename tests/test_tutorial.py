@@ -99,7 +99,7 @@ def test_the_vllm_recipe_pauses_once_for_the_benchmark(reader, monkeypatch):
     start, record = recipe("vLLM")
     run(start)
     until(Path("ready").exists)
-    assert Path("server/run.log").exists() and reader.amperf.pauses == []
+    assert Path("server.run/run.log").exists() and reader.amperf.pauses == []
     assert "from one `step` to the next" in run(record)
     assert len(reader.settled()) == 1
 
@@ -118,4 +118,4 @@ def test_the_slurm_recipe_keeps_its_segment_when_the_signal_comes(monkeypatch):
         until(lambda: Path("ready").exists() or script.poll() is not None)
         script.terminate()
     assert script.returncode == 128 + signal.SIGTERM
-    assert [segment["status"] for segment in segments("job-7")] == ["ok"]
+    assert [segment["status"] for segment in segments("job-7.run")] == ["ok"]
