@@ -7,7 +7,7 @@ import sqlite3
 import numpy as np
 import pytest
 
-from dsw_agent.report.steps.from_metrics import step_starts
+from dsw_agent.report.steps import from_metrics
 from report.reporting import recording, report_of
 from report.watching import BACKWARD, FORWARD, STEP, Run, loop
 
@@ -77,7 +77,7 @@ def test_a_busy_gpu_is_judged_by_its_units(tmp_path, sm, percents, expected):
 
 
 def starts_of(sm, dram):
-    return step_starts(np.arange(len(sm)) * 100_000, np.array(sm), [np.array(dram)])
+    return from_metrics.step_starts(np.arange(len(sm)) * 100_000, np.array(sm), [np.array(dram)])
 
 
 def model(layers, wait):
@@ -93,6 +93,13 @@ def test_steps_are_found_however_long_each_waits_and_a_layer_is_not_one(seed):
     found = np.diff(starts) / 100_000 - len(model(12, 0))
     assert len(found) >= 27
     assert any(found == pytest.approx(waits[n : n + len(found)], abs=5) for n in (1, 2))
+
+
+def test_a_long_recording_of_short_steps_does_not_take_several_for_one(monkeypatch):
+    monkeypatch.setattr(from_metrics, "_ENOUGH_POINTS", 4096)
+    step = [(0, 0)] * 5 + [(90, 10)] * 12 + [(60, 50)] * 7 + [(99, 80)] * 9
+    starts = starts_of(*zip(*step * 2500, strict=True))
+    assert np.diff(starts).mean() == pytest.approx(len(step) * 100_000, rel=0.01)
 
 
 @pytest.mark.parametrize("part", [slice(0, 700), slice(900, 2100), slice(0, 4000)])

@@ -27,6 +27,7 @@ NOT_INSTALLED = "No Python stacks: py-spy is not installed. Run `pip install py-
 # The warnings are the samples that failed, which would otherwise look like a stall.
 _ENVIRONMENT = {"RUST_LOG": "warn,py_spy::config=info"}
 _LOG_TIME = rb"^\[([0-9T:-]{19}\.[0-9]{6})[0-9]*Z "
+_FIRST = rb"INFO +py_spy::config"
 _BACKSTOP_SECONDS = 300
 _SILENT_SAMPLES = 12  # a pause of this many mean periods is no chance
 
@@ -122,7 +123,7 @@ class Spy:
         os.close(self._trace)
         if exit_code is None or exit_code < 0:
             return None
-        if exit_code or not (first_line := re.search(_LOG_TIME, log, re.MULTILINE)):
+        if exit_code or not (first_line := re.search(_LOG_TIME + _FIRST, log, re.MULTILINE)):
             return problem_in(log.decode(errors="replace"))
         ended = min(self._stopped_at, time.time())
         self._note_silence(ended)

@@ -170,4 +170,4 @@ def _explained(why: str, pids: list[int]) -> str:
         return f"{start}: it is not Python. `dsw-agent profile` records any program."
     if why == spy.DENIED:
         return f"{start}: no right to read its memory. {how_to_get_the_right()}"
-    return f"{start}: {why}. A newer py-spy may read it: `pip install --upgrade py-spy`."
+    return f"{start}: {why}. Its Python may be too new for this py-spy."

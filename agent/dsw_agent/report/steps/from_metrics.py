@@ -20,7 +20,8 @@ from scipy import fft, ndimage, signal
 
 from dsw_agent.report.summary.arrays import Floats, Integers
 
-_MOST_POINTS = 1 << 17  # along the work
+_ENOUGH_POINTS = 1 << 19  # along the work, unless the steps are too short for so few
+_POINTS_PER_STEP = 24
 _SHORTEST_STEP_SAMPLES = 10
 _FEWEST_STEPS = 3
 _DETAILS_PER_STEP = 40  # anything finer is smoothed away
@@ -39,12 +40,27 @@ def step_starts(times: Integers, sm: NDArray[Any], others: Sequence[NDArray[Any]
 
     The metrics are in percent, each for the period that begins at its time.
     """
-    lengths = np.diff(times).astype(float)
-    active = int(np.count_nonzero(sm[:-1]))
-    if active < _FEWEST_STEPS * _SHORTEST_STEP_SAMPLES:
+    points = 2 * int(np.count_nonzero(sm[:-1]))
+    if points < 2 * _FEWEST_STEPS * _SHORTEST_STEP_SAMPLES:
         return times[:0]
+    if points <= _ENOUGH_POINTS:
+        return _starts(times, sm, others, points)
+    # With too few points, several steps look like one. A part, seen in full, tells the need.
+    part = slice(len(times) // 2 - _ENOUGH_POINTS // 4, len(times) // 2 + _ENOUGH_POINTS // 4)
+    if len(near := step_starts(times[part], sm[part], [each[part] for each in others])):
+        needed = int(_POINTS_PER_STEP * (times[-1] - times[0]) / np.diff(near).mean())
+        return _starts(times, sm, others, min(points, max(needed, _ENOUGH_POINTS)))
+    starts = _starts(times, sm, others, _ENOUGH_POINTS)
+    missed_in_part = 2 * _FEWEST_STEPS * np.diff(starts).max(initial=0) < np.ptp(times[part])
+    return times[:0] if missed_in_part else starts
+
+
+def _starts(
+    times: Integers, sm: NDArray[Any], others: Sequence[NDArray[Any]], points: int
+) -> Integers:
+    lengths = np.diff(times).astype(float)
     work = _running(sm[:-1] * lengths)
-    marks = np.linspace(0, work[-1], min(2 * active, _MOST_POINTS) + 1)
+    marks = np.linspace(0, work[-1], points + 1)
 
     def along_work(values: Floats) -> Floats:
         totals: Floats = np.interp(marks, work, _running(values * lengths)) / marks[1]
