@@ -2,10 +2,12 @@ import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
 
+from dsw_agent.demo import train
 from support.tools import DSW_AGENT, cli
 
 
@@ -26,6 +28,8 @@ def demo_output(tmp_path, **variables):
     assert "AMPerf is SIMULATED" in output
     assert all(f"{team} sleep: " in output for team in ("kernels", "serving", "vision"))
     assert re.search(r'gap_seconds_total\{cause="agent"\} [1-9]', output)
+    line = int(re.search(r"Findings\n.*`train.py:(\d+) ", output)[1])
+    assert "not in self.seen" in Path(train.__file__).read_text().splitlines()[line - 1]
     assert leftovers(str(tmp_path)) == [] and not os.path.exists(folder_of(output))
     return " ".join(output.split())
 
@@ -39,11 +43,13 @@ def test_the_demo_finds_a_slowdown_and_confirms_its_fix(tmp_path):
     assert "Left out" not in output
 
 
-def test_without_nsys_the_demo_says_what_it_left_out_and_how_to_get_it(tmp_path):
+def test_without_nsys_the_demo_still_finds_the_mistake_and_shows_its_fix(tmp_path):
     (tmp_path / "sleep").symlink_to("/bin/sleep")
     output = demo_output(tmp_path, PATH=str(tmp_path))
-    assert re.search("Left out .* why a job gets slower.* Put nsys on PATH", output)
-    assert "dsw-agent profile" not in output
+    before, after = map(int, re.findall(r"train.py: (\d+) steps", output))
+    assert after > before
+    assert re.search("Left out .* put nsys on PATH", output)
+    assert "--trace=nvtx" not in output
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

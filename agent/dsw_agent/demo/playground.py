@@ -1,6 +1,7 @@
 """The demo's own folder, config and processes. All are removed at the end."""
 
 import contextlib
+import ctypes
 import json
 import os
 import shlex
@@ -23,6 +24,7 @@ MAX_PAUSE_SECONDS = 8
 COOLDOWN_SECONDS = 2
 MARGIN_SECONDS = 2
 _PATIENCE_SECONDS = 60
+_PR_SET_PTRACER = 0x59616D61
 _DSW_AGENT = (sys.executable, "-m", "dsw_agent")
 
 
@@ -42,6 +44,17 @@ class Playground:
             env=os.environ | self._family.environment | variables,
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL if quiet else subprocess.STDOUT,
+        )
+
+    def start_python(self, *words: str) -> subprocess.Popen[bytes]:
+        """A job that knows nothing of dsw-agent."""
+        print(f"\n$ python {shlex.join(words)} &", flush=True)
+        return subprocess.Popen(
+            [sys.executable, *words],
+            cwd=self._folder,
+            env=os.environ | self._family.environment,
+            stdin=subprocess.DEVNULL,
+            preexec_fn=_let_the_demo_read_us,
         )
 
     def run(self, *words: str, user: str = "") -> None:
@@ -73,6 +86,11 @@ class Playground:
     def write(self, name: str, text: str) -> Path:
         (path := self._folder / name).write_text(text)
         return path
+
+
+def _let_the_demo_read_us() -> None:
+    """On Ubuntu and others, only a process's ancestors may read it, unless it names a reader."""
+    ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(os.getppid()), 0, 0, 0)
 
 
 @contextlib.contextmanager

@@ -13,13 +13,14 @@ from pathlib import Path
 from dsw_agent.demo import train
 from dsw_agent.demo.playground import COOLDOWN_SECONDS, MAX_PAUSE_SECONDS, Playground, set_up
 
+_RUNNING_JOB = ("train.py", "--no-ranges", "--resume", "1000", "--seconds", "6")
 _SLOW_JOB_SECONDS = 14  # two windows, and the cooldown between them
 _FIXED_JOB_SECONDS = 4
 _NSYS = ("nsys", "profile", "--trace=nvtx", "--sample=none", "--cpuctxsw=none")
 # Later versions of nvtx give no ranges under an old nsys.
 _NVTX = "nvtx<0.2.12"
-_PACKAGES = {"nvtx": _NVTX} | {name: name for name in ("jinja2", "numpy", "pyarrow", "scipy")}
-_LEFT_OUT = "The demo can also find out why a job gets slower, and check a fix. For that:"
+_REPORT_PACKAGES = ("jinja2", "numpy", "pyarrow", "scipy")
+_THE_FIX = "`next_batch` searches a list of all the samples so far. With --fixed it uses a set."
 
 
 def tour() -> None:
@@ -33,13 +34,11 @@ def tour() -> None:
     with set_up() as playground:
         playground.run("serve", "--detach", "--config", "demo.yaml")
         _take_turns(playground)
-        missing = _missing_tools() or _find_slowdown(playground)
-        if not missing:
-            _confirm_fix(playground)
+        missing = _find_and_fix(playground)
         _list_gaps(playground)
     print("\nThe demo has stopped its daemon and deleted its files.")
     if missing:
-        _chapter("Left out", _LEFT_OUT)
+        _chapter("Left out", "The demo can show more on this machine.")
         print(missing)
     print("\nNext: install dsw-agent as README.md says, then follow docs/tutorial.md.")
 
@@ -71,27 +70,56 @@ def _take_turns(playground: Playground) -> None:
         playground.finish(run)
 
 
-def _missing_tools() -> str:
-    """How to get what profiling needs, or nothing if it is all here."""
+def _find_and_fix(playground: Playground) -> str:
+    """Returns how to get what is missing for the chapters that were left out."""
+    if wanted := [name for name in _REPORT_PACKAGES if not importlib.util.find_spec(name)]:
+        return f"To find out why a job is slow, install these packages:\n  {_pip(*wanted)}"
+    playground.write("train.py", Path(train.__file__).read_text())
+    unwatched = _watch_running_job(playground)
+    if untraced := _missing_for_nsys() or _find_slowdown(playground):
+        _count_steps_after_fix(playground)
+    else:
+        _confirm_fix(playground)
+    return "\n".join(filter(None, [unwatched, untraced]))
+
+
+def _watch_running_job(playground: Playground) -> str:
+    _chapter(
+        "Find out why a running job is slow",
+        "This small job really runs, with `sleep` for its model, and has a mistake. It was not "
+        "started under a profiler. `attach` reads its Python stacks from outside, and on a GPU "
+        "its metrics too.",
+    )
+    job = playground.start_python(*_RUNNING_JOB)
+    failed = playground.start("attach", "--no-metrics", str(job.pid), user="training").wait()
+    playground.finish(job)
+    return "`attach` could not read the job. `dsw-agent doctor` says why." if failed else ""
+
+
+def _count_steps_after_fix(playground: Playground) -> None:
+    _chapter("Fix it, and count the steps again", _THE_FIX)
+    playground.finish(playground.start_python(*_RUNNING_JOB, "--fixed"))
+
+
+def _missing_for_nsys() -> str:
     advice = []
     if not shutil.which("nsys"):
         advice.append(
-            "Put nsys on PATH. It comes with the CUDA toolkit, usually in /usr/local/cuda/bin.\n"
-            "You can also get it from https://developer.nvidia.com/nsight-systems"
+            "To record a job across several pauses, put nsys on PATH. It comes with the CUDA\n"
+            "toolkit, or from https://developer.nvidia.com/nsight-systems"
         )
-    if wanted := [_PACKAGES[name] for name in _PACKAGES if not importlib.util.find_spec(name)]:
-        advice.append(f"Install the missing Python packages:\n  {_pip(*wanted)}")
+    if not importlib.util.find_spec("nvtx"):
+        advice.append(f"To name the job's steps under nsys, install nvtx:\n  {_pip(_NVTX)}")
     return "\n".join(advice)
 
 
 def _find_slowdown(playground: Playground) -> str:
     """Returns advice if the job's ranges were not recorded."""
     _chapter(
-        "Find out why a job gets slower",
+        "Record it with nsys, for its steps and ranges",
         f"Real nsys records a {_SLOW_JOB_SECONDS} s job. That is longer than one pause, so each "
         "pause gives one part of the recording, called a segment. The job is not restarted.",
     )
-    playground.write("train.py", Path(train.__file__).read_text())
     _profile(playground, "before", "--seconds", str(_SLOW_JOB_SECONDS))
     if not json.loads(playground.output_of("report", "--json", "before") or "{}").get("steps"):
         return f"nsys recorded no NVTX ranges. An old nsys needs an old nvtx:\n  {_pip(_NVTX)}"
@@ -100,11 +128,7 @@ def _find_slowdown(playground: Playground) -> str:
 
 
 def _confirm_fix(playground: Playground) -> None:
-    _chapter(
-        "Fix it, and check that the fix helped",
-        "In `data`, the job searches a list of all the samples that it has seen. With --fixed it "
-        "uses a set.",
-    )
+    _chapter("Fix it, and check that the fix helped", _THE_FIX)
     _profile(playground, "after", "--seconds", str(_FIXED_JOB_SECONDS), "--fixed")
     playground.run("report", "after", "--against", "before")
 

@@ -5,9 +5,11 @@ the `nvtx` package. It needs nothing of dsw-agent, so copy it anywhere.
 """
 
 import argparse
+import contextlib
 import os
 import random
 import time
+from typing import Any
 
 BATCH_SIZE = 64
 WIDTH = 4096
@@ -16,10 +18,12 @@ WIDTH = 4096
 class Loader:
     """Picks samples at random, and never the same one twice."""
 
-    def __init__(self, fixed: bool) -> None:
+    def __init__(self, fixed: bool, steps_done: int) -> None:
         # The mistake: a search in a list takes longer with every sample that is added.
         self.seen: set[int] | list[int] = set() if fixed else []
         self.remember = self.seen.add if isinstance(self.seen, set) else self.seen.append
+        for _ in range(steps_done * BATCH_SIZE):
+            self.remember(random.randrange(10**9))
 
     def next_batch(self) -> list[int]:
         batch: list[int] = []
@@ -52,10 +56,12 @@ class GpuModel:
 
 
 class SleepingModel:
-    def __init__(self) -> None:
-        import nvtx
+    def __init__(self, ranges: bool) -> None:
+        self.mark: Any = contextlib.nullcontext
+        if ranges:
+            import nvtx
 
-        self.mark = nvtx.annotate
+            self.mark = nvtx.annotate
 
     def forward(self, batch: list[int]) -> None:
         time.sleep(0.004)
@@ -76,11 +82,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fixed", action="store_true", help="run without the mistake")
     parser.add_argument("--seconds", type=float, default=6, help="how long to train (default: 6)")
+    parser.add_argument("--resume", type=int, default=0, metavar="N", help="start after N steps")
     parser.add_argument("--no-gpu", action="store_true", help="sleep even where there is a GPU")
+    parser.add_argument("--no-ranges", action="store_true", help="sleep without needing `nvtx`")
     args = parser.parse_args()
 
-    model = GpuModel() if not args.no_gpu and has_gpu() else SleepingModel()
-    loader = Loader(args.fixed)
+    on_gpu = not (args.no_gpu or args.no_ranges) and has_gpu()
+    model = GpuModel() if on_gpu else SleepingModel(ranges=not args.no_ranges)
+    loader = Loader(args.fixed, args.resume)
     steps, end = 0, time.monotonic() + args.seconds
     while time.monotonic() < end:
         with model.mark(f"step {steps}"):
