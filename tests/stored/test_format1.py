@@ -27,3 +27,7 @@ def test_the_config_keeps_every_key():
     assert (amperf.max_pause, amperf.cooldown, amperf.max_gap_per_hour) == (300, 90, 900)
     assert (amperf.call_timeout, amperf.poll) == (20, 0.5)
     assert (slots.margin, slots.fair_share, slots.evict_after) == (5, 90, 45)
+
+
+def test_the_second_releases_config_keeps_its_new_key():
+    assert config.load(STORED.with_name("format2") / "agent.yaml").slots.max_time == 1800
