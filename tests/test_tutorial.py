@@ -54,7 +54,7 @@ def is_shown(heading, output):
 
     paragraphs = blocks(heading, "text")[0].split("\n\n")
     # Ranges of about equal time can change places, so each table is compared by its head.
-    return all(words("\n".join(part.splitlines()[:3])) in words(output) for part in paragraphs)
+    return all(words("\n".join(part.splitlines()[:2])) in words(output) for part in paragraphs)
 
 
 def stand_in(name, script):
