@@ -16,17 +16,17 @@ from dsw_agent.text import say
 from dsw_agent.version import __version__
 
 COMMANDS = {
-    "run": "Run any command inside one profiling slot.",
-    "profile": "Profile a long run in segments, with nsys or ncu.",
     "attach": "Find out why a running job is slow, with no restart.",
-    "runs": "List your live profile runs.",
+    "report": "Say why a job is slow, from a run, a Nsight report or a PyTorch trace.",
+    "profile": "Profile a long run in segments, with nsys or ncu.",
+    "run": "Run any command inside one profiling slot.",
+    "runs": "List your runs.",
     "capture": "Record one segment of an --on-demand run.",
     "stop": "End a run's recording.",
     "kernel": "Register a Jupyter kernel that records cells on demand.",
-    "report": "Show findings and statistics for a run's folder or single reports.",
     "status": "Show the GPUs, the monitor, the holders and the queue.",
     "cancel": "End a slot, a waiting request or a lingering window.",
-    "hold": "Keep monitoring on: grant no slots for a time.",
+    "hold": "Keep monitoring on: grant no slots for a time, now or later.",
     "reload": "Make the daemon read its config again.",
     "gaps": "List the gaps in monitoring, with who and why.",
     "doctor": "Say whether profiling will work here, and how to fix problems.",
@@ -84,7 +84,7 @@ def _flush_or_discard(stream: TextIOWrapper) -> None:
 def _dispatch(name: str, words: list[str]) -> int:
     if name in ("-h", "--help"):
         print("usage: dsw-agent COMMAND [OPTIONS]\n")
-        print("Nsight profiling on DSW, with AMPerf paused and resumed for you.\n")
+        print("Finds out why a GPU job is slow, with AMPerf paused and resumed for you.\n")
         for command, summary in COMMANDS.items():
             print(f"  {command:9}{summary}")
         print("\n`dsw-agent COMMAND --help` lists a command's options.")
