@@ -72,5 +72,6 @@ def test_the_readme_shows_what_report_says_of_its_recording():
 
 
 def test_the_manual_stays_short():
-    words = {page.name: len(page.read_text().split()) for page in MANUAL}  # as `wc -w` counts
-    assert sum(words.values()) < 16_000, words
+    pages = [*PAGES, ROOT / "CHANGELOG.md"]
+    words = {page.name: len(page.read_text().split()) for page in pages}  # as `wc -w` counts
+    assert sum(words.values()) < 17_000, words
