@@ -1,15 +1,22 @@
 """GPU metrics from an nsys that has no job, as `attach` takes them."""
 
+import contextlib
 import json
+import math
 import os
+import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from dsw_agent.profiling import manifest
+from dsw_agent.profiling.nsys.inspection import strip
+from report.reporting import recording
 from support.nsight import nsight
 from support.tools import cli, until
 
@@ -54,6 +61,24 @@ def test_a_stripped_segment_holds_the_metrics_and_nobodys_environment(lab, agent
     assert {path.stat().st_mode & 0o777 for path in FOLDER.iterdir()} == {0o600}
     assert json.loads(cli("report", "--json", FOLDER).stdout)["segments"][0]["problem"] is None
     lab.until_nothing_is_left()
+
+
+def test_stripping_real_metrics_keeps_all_that_report_reads(tmp_path):
+    source = next(recording("h100-steps-graph").glob("*.sqlite"))
+    (tmp_path / "raw").mkdir()
+    whole = Path(shutil.copyfile(source, tmp_path / "raw/whole.sqlite"))
+    with contextlib.closing(sqlite3.connect(whole)) as database:
+        names = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        for (name,) in names:
+            if name.startswith(("CUPTI", "NVTX")):  # as if there had been no job
+                database.execute(f"DROP TABLE {name}")
+    folder = SimpleNamespace(spare_bytes=lambda: math.inf)
+    kept = strip(None, whole, tmp_path / "kept.sqlite", folder)
+
+    before, after = (json.loads(cli("report", "--json", each).stdout) for each in (whole, kept))
+    assert after["steps"]["mean_ns"] == before["steps"]["mean_ns"]
+    assert after["gpus"] == [gpu | {"host": None} for gpu in before["gpus"]]
+    assert kept.stat().st_size < whole.stat().st_size / 2
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])

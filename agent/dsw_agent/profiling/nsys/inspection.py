@@ -24,6 +24,13 @@ _SMALL_TABLES = (
 )
 _METRIC_TABLES = ("GPU_METRICS", "GENERIC_EVENTS")  # the second up to 2023.1
 _GPU_TABLES = (*_SMALL_TABLES, *_METRIC_TABLES, "GENERIC_EVENT_TYPES", "TARGET_INFO_GPU")
+_READ_NAMES = ("GR Active", "SM% Active", "Tensor", "%RAM", "GPU Memory", "PCIe _X")  # by `report`
+_READ_METRICS = (
+    "SELECT timestamp, typeId, metricId, value FROM main.GPU_METRICS WHERE (typeId, metricId) IN"
+    " (SELECT typeId, metricId FROM main.TARGET_INFO_GPU_METRICS WHERE "
+    + " OR ".join(f"metricName LIKE '{name}%'" for name in _READ_NAMES)
+    + ")"
+)
 _EVENT_TABLES = (
     "SELECT DISTINCT t.name FROM sqlite_master t, pragma_table_info(t.name) c"
     " WHERE t.type = 'table' AND c.name IN ('start', 'timestamp')"
@@ -85,8 +92,11 @@ def strip(nsys: Nsys, report: Path, target: Path, folder: RunFolder) -> Path:
         target.touch(0o600)
         database.execute("ATTACH ? AS kept", [os.fsencode(target)])
         database.execute("CREATE TABLE kept.StringIds (id INTEGER PRIMARY KEY, value TEXT)")
-        for name in _tables_in(database) & set(_GPU_TABLES):
-            database.execute(f"CREATE TABLE kept.{name} AS SELECT * FROM main.{name}")
+        tables = _tables_in(database) & set(_GPU_TABLES)
+        for name in tables:
+            is_named = name == "GPU_METRICS" and "TARGET_INFO_GPU_METRICS" in tables
+            rows = _READ_METRICS if is_named else f"SELECT * FROM main.{name}"
+            database.execute(f"CREATE TABLE kept.{name} AS {rows}")
     return target
 
 
