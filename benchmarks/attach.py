@@ -122,7 +122,9 @@ def _long_run(folder, full):
         last - first for first, last in zip(readings[0], readings[-1], strict=True)
     )
     third = len(readings) // 3
-    first, last = (max(r[2] for r in part) / 1e6 for part in (readings[:third], readings[-third:]))
+    # The median, since the py-spies of two pieces overlap for a moment.
+    ends = readings[:third], readings[-third:]
+    first, last = (statistics.median(reading[2] for reading in part) / 1e6 for part in ends)
     core, hourly = 100 * cpu / span, size / span * 3600 / 1e6
     what = "A long `attach` on eight processes and GPUs, between segments"
     return [
