@@ -205,3 +205,20 @@ def test_real_metrics_come_through_to_the_printed_report(lab, gpus, jobs):
     path = os.pathsep.join([str(lab.path), os.environ["PATH"]])
     done = cli("attach", "--time=1s", jobs.start().pid, env=os.environ | {"PATH": path})
     assert re.search(r"found in the GPU's metrics: mean 4\.[89]\d? ms", done.stdout), done.stderr
+
+
+def test_without_nsys_it_takes_no_slot_and_says_so(agent, jobs):
+    done = cli("attach", "--time=1s", jobs.start().pid, env=os.environ | {"PATH": str(jobs.folder)})
+    assert done.returncode == 0 and "No GPU metrics: nsys is not on PATH" in done.stderr
+    assert " load" in done.stdout and agent.gaps() == []
+
+
+def test_every_call_of_nsys_has_a_private_tmpdir(lab, gpus, jobs):
+    lab.spoil_nsys(f'echo "$TMPDIR" >> {shlex.quote(str(lab.path / "tmpdirs"))}')
+    path = os.pathsep.join([str(lab.path), os.environ["PATH"]])
+    assert (
+        cli("attach", "--time=1s", jobs.start().pid, env=os.environ | {"PATH": path}).returncode
+        == 0
+    )
+    used = (lab.path / "tmpdirs").read_text().splitlines()
+    assert len(used) > 7 and all(lab.temp in Path(folder).parents for folder in used)
