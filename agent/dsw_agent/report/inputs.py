@@ -234,7 +234,8 @@ def _add_file(inputs: Inputs, path: Path) -> None:
 
 
 def _source(path: Path, problem: str | None, entry: manifest.Segment | None) -> Source:
-    segment = Segment(printable(str(path)), problem=problem or _problem_with(path))
+    problem = problem.replace("\n", " ") if problem else _problem_with(path)
+    segment = Segment(printable(str(path)), problem=problem)
     if entry is None:
         return Source(segment)
     segment.note = entry.note

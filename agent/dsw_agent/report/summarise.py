@@ -1,5 +1,7 @@
 """Reduces the events of one segment to its summary."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from dsw_agent.report import steps
@@ -50,18 +52,23 @@ def _of_gpu(events: Events, work: Work, step: str | None) -> Timeline:
     found = steps.find(events, pid, work, calls.synchronizing[0], step)
     cut = cells.cut(events, pid, work, found)
     timeline = _timeline(work.gpu, pid, found, cut)
-    labels = Labels(cut)
-    busy.label(events, work, labels)
-    gaps = idle.label(events, work, calls, found.loop, labels)
+    labels, gpu = Labels(cut), events.summary.gpus[work.gpu]
+
+    def add_what_the_cpu_did() -> None:
+        union = work.busy()
+        timeline.waiting = calls.waiting_in(cut, union) if calls.recorded else None
+        timeline.idle_calls = calls.while_idle(cut, union)
+        whole_span.charge_idle_time(gpu, events, work, union)
+
+    with ThreadPoolExecutor(1) as pool:  # numpy works without Python's lock
+        beside = pool.submit(add_what_the_cpu_did)
+        busy.label(events, work, labels)
+        gaps = idle.label(events, work, calls, found.loop, labels)
+        beside.result()
     labels.store(work.kinds, events.summary.paths, timeline)
     if found.loop:
         counts = timeline.work.columns["count"].sum(axis=0)[cut.roles[cut.blocks] == Role.STEP]
         timeline.launches_per_step = int(counts.sum()) / (len(found.loop.edges) - 1)
-
-    union, gpu = work.busy(), events.summary.gpus[work.gpu]
-    timeline.waiting = calls.waiting_in(cut, union) if calls.recorded else None
-    timeline.idle_calls = calls.while_idle(cut, union)
-    whole_span.charge_idle_time(gpu, events, work, union)
     for label, time in timeline.time.items():
         if (use := USES.index(label.partition("/")[0])) <= COPY:
             gpu.busy_ns[use] += time.sum()

@@ -5,6 +5,7 @@ holds only what one GPU or one process needs.
 """
 
 import tempfile
+import threading
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -24,6 +25,7 @@ class Spool:
         self._space = space
         self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
         self._size = 0
+        self._lock = threading.Lock()  # two threads may read
         self._pieces: dict[Hashable, list[dict[str, _Place]]] = {}
 
     def close(self) -> None:
@@ -72,5 +74,6 @@ class Spool:
         return whole
 
     def _read(self, offset: int, length: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        self._file.seek(offset)
-        return np.frombuffer(self._file.read(length * dtype.itemsize), dtype)
+        with self._lock:
+            self._file.seek(offset)
+            return np.frombuffer(self._file.read(length * dtype.itemsize), dtype)

@@ -46,7 +46,7 @@ class SqliteExport(Export):
         present = self._columns(table)
         # A list as text is parsed three times as fast as one Python object for each cell.
         asked = [c for c in columns if c.texts is None and (c.name in present or c.default is None)]
-        lists = [f"group_concat({_integer(c, present.get(c.name, False))})" for c in asked]
+        lists = [f"group_concat({_integer(c, present)})" for c in asked]
         wanted = " OR ".join(f"{only[0]} = {int(value)}" for value in only[1]) if only else "1"
         sources = (f"FROM {table} WHERE {span} AND ({wanted})" for span in self._spans(table))
         with ThreadPoolExecutor(THREADS) as pool:
@@ -61,6 +61,7 @@ class SqliteExport(Export):
     def _integers(self, table: str, lists: list[str], source: str) -> list[Integers]:
         with contextlib.closing(self._connect()) as connection:
             connection.text_factory = bytes
+            connection.execute(f"PRAGMA mmap_size = {1 << 40}")
             ((count, *texts),) = _run(connection, f"SELECT count(*), {', '.join(lists)} {source}")
         with contextlib.suppress(ValueError):
             parsed = [np.fromstring(text or b"", np.int64, sep=",") for text in texts]
@@ -100,12 +101,10 @@ class SqliteExport(Export):
         found = self._query(f"SELECT value FROM StringIds WHERE id = {int(string_id)}")
         return found[0][0] if found else None
 
-    def _columns(self, table: str) -> dict[str, bool]:
-        """With whether the schema promises an integer in every row."""
+    def _columns(self, table: str) -> dict[str, tuple[bool, bool]]:
+        """With whether the schema promises integers, and a value in every row."""
         listed = self._query(f"PRAGMA table_info({table})")
-        return {
-            name: kind == "INTEGER" and bool(required) for _, name, kind, required, *_ in listed
-        }
+        return {name: (kind == "INTEGER", bool(required)) for _, name, kind, required, *_ in listed}
 
     def _query(self, query: str) -> list[Any]:
         return _run(self._connection, query)
@@ -118,11 +117,13 @@ class SqliteExport(Export):
         return connection
 
 
-def _integer(column: Column, promised: bool) -> str:
-    value = column.name if promised else f"CAST({column.name} AS INTEGER)"
-    if not promised and column.default is not None:
+def _integer(column: Column, promises: dict[str, tuple[bool, bool]]) -> str:
+    """Each function costs as much as reading the value, so only those that are needed."""
+    is_integer, is_required = promises.get(column.name, (False, False))
+    value = column.name if is_integer else f"CAST({column.name} AS INTEGER)"
+    if not is_required and column.default is not None:
         value = f"coalesce({value}, {column.default})"
-    return f"{value} - CAST({column.near} AS INTEGER)" if column.near else value
+    return f"{value} - {_integer(Column(column.near), promises)}" if column.near else value
 
 
 def _run(connection: sqlite3.Connection, query: str) -> list[Any]:
