@@ -85,11 +85,16 @@ def only_message(job, tmp_path):
     return finding["message"]
 
 
-@pytest.mark.parametrize("source", ["nsys", "nsys without ranges", "torch"])
-@pytest.mark.parametrize("cause", FAULTS)
+@pytest.mark.parametrize(
+    ("cause", "source"),
+    [
+        (cause, source)
+        for cause in FAULTS
+        for source in ("nsys", "nsys without ranges", "torch")
+        if (cause, source) != ("copies/unified", "torch")  # its profiler records no migrations
+    ],
+)
 def test_a_cause_is_named_with_its_place_its_time_and_a_fix(tmp_path, cause, source):
-    if (cause, source) == ("copies/unified", "torch"):
-        pytest.skip("PyTorch's profiler does not record migrations")
     job, (_, name, us, advice) = faulty(cause), FAULTS[cause]
     has_ranges = source != "nsys without ranges"
     path = job.nsys(tmp_path / "a.sqlite", ranges=has_ranges)

@@ -25,6 +25,7 @@ json.dump(starts, open(sys.argv[1], "w"))
 """
 
 
+@pytest.mark.long
 @pytest.mark.needs("nsys")
 def test_a_load_between_the_ranges_and_a_rare_save_are_seen_and_their_fix_confirmed(
     agent, tmp_path

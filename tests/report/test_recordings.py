@@ -201,6 +201,7 @@ def exam(part):
     return json.loads(Path(folder, "exam.json").read_text())[part] if folder else []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", exam("cases"), ids=lambda case: case["recording"])
 def test_a_real_job_gets_its_known_step_and_findings(case):
     folder = recording(case["recording"])
@@ -215,6 +216,7 @@ def test_a_real_job_gets_its_known_step_and_findings(case):
     assert not set(case.get("never", [])) & set().union(*found)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("pair", exam("pairs"), ids=lambda pair: pair["after"])
 def test_a_real_change_is_measured(pair):
     report = report_of(recording(pair["after"]), against=recording(pair["before"]))

@@ -52,7 +52,7 @@ class Trace(Collector):
         self._first_pid: int | None = None
         self._fired_at, self._scan_at = math.inf, 0.0
         self._forks: set[int] = set()
-        self._has_killed_job = False
+        self._has_killed_job = self._has_foreign_report = False
 
     def final_ending(self) -> Ending | None:
         if self._job.interrupted or self._job.ended.is_set():
@@ -99,6 +99,7 @@ class Trace(Collector):
     def _stop_foreign_collection(self) -> None:
         if self._session.is_active:
             self._messenger.say_once(messages.FOREIGN_START)
+            self._has_foreign_report = True
             self._session.stop()
 
     def _look_at_job(self) -> None:
@@ -144,9 +145,13 @@ class Trace(Collector):
             self._order()
             if self._plan.range_end and not deadline:
                 self._ending = Ending.PROFILER_LOST
+            # A foreign report can be finished between the refusal and this look.
+            was_busy, self._has_foreign_report = self._has_foreign_report, False
             session.look()
             self._stop_foreign_collection()
-            raise AgentError("", "again") if session.is_active or session.is_writing else refusal
+            self._has_foreign_report |= session.is_writing
+            raise AgentError("", "again") if was_busy or self._has_foreign_report else refusal
+        self._has_foreign_report = False
 
     def _call_start(self, stem: Path, deadline: float | None, margin: float) -> AgentError | None:
         if self._job.interrupted or time.monotonic() > (deadline or math.inf):
