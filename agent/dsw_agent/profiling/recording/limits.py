@@ -49,9 +49,10 @@ class Limits:
                 f"TMPDIR, {temp.folder}, has {format_size(temp.free())} free and a segment needs "
                 f"{format_size(temp.reserve + needed)}. Free some space there."
             )
-        if folder.space.left() < self._needed_bytes:
+        needed = min(self._share * folder.max_bytes / 2, self._needed_bytes)
+        if folder.space.left() < needed:
             return f"the disk that holds {folder.path} is nearly full. Free some space there."
-        if self._allowed_bytes() < min(self._share * folder.max_bytes / 2, self._needed_bytes):
+        if self._allowed_bytes() < needed:
             return f"{folder.path} has reached {folder.limit_in_words()}. Move some reports out."
         return None
 
@@ -69,10 +70,9 @@ class Limits:
             or self._share * self._temp.left() < collected_bytes + self._growth_bytes
         ):
             return Ending.TEMP_SPACE
-        if self._expected_bytes > self._share * self._folder.space.left():
-            return Ending.DISK_SPACE
-        if self._expected_bytes > self._allowed_bytes():
-            return Ending.MAX_DISK
+        on_disk, allowed = self._share * self._folder.space.left(), self._allowed_bytes()
+        if self._expected_bytes > min(on_disk, allowed):
+            return Ending.DISK_SPACE if on_disk < allowed else Ending.MAX_DISK
         if collected_bytes * self._seconds_per_byte > max(self._most_write_seconds, worthwhile):
             return Ending.WRITE_TIME
         return None
