@@ -287,7 +287,7 @@ def _write_gpus(folder: Path, count: int, launches, times, series) -> Path:
 
 
 def _segments(folder: Path) -> list[Row]:
-    reports = [_record(folder, f"segment-{n}", RANGES_PER_SEGMENT) for n in range(SEGMENTS)]
+    reports = [_record(folder, f"segment-{n}", RANGES_PER_SEGMENT, rank=n) for n in range(SEGMENTS)]
     # Recipes run on the first Python on PATH, which must hold NVIDIA's list of packages.
     installed = Path(shutil.which("nsys") or "nsys").resolve().parent
     requirements = installed / "python/packages/nsys_recipe/requirements/common.txt"
@@ -317,9 +317,11 @@ def _large_segments(folder: Path) -> list[Row]:
     return [_again(folder, what, command, _cost(folder, *command), 10)]
 
 
-def _record(folder: Path, name: str, ranges: int) -> str:
+def _record(folder: Path, name: str, ranges: int, rank: int = 0) -> str:
+    """Separate recordings are one job only if they are its ranks."""
     options = "--trace=nvtx", *NO_CPU_DATA, f"--output={name}"
-    _run(folder, "nsys", "profile", *options, sys.executable, "-c", JOB.format(ranges))
+    job = sys.executable, "-c", JOB.format(ranges)
+    _run(folder, "env", f"RANK={rank}", "nsys", "profile", *options, *job)
     return f"{name}.nsys-rep"
 
 

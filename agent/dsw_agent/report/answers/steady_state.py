@@ -1,6 +1,7 @@
 """The job without its start-up: what findings, drift and comparisons are made from."""
 
 from collections import Counter, defaultdict
+from functools import cached_property
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class SteadyState:
         self.only_layers = self.lead is None and any(each.only_layers for each in found)
         self.uses_steps = bool(lead and lead.steps and lead.in_loops >= MIN_IN_LOOPS)
 
-        found.sort(key=lambda each: (each.span.id.order(), each.span.pid))
+        found.sort(key=lambda each: (each.id.order(), each.pid))
         self.with_steps = [each.steps for each in found if each.steps]
         self.tracks = self.with_steps if self.uses_steps else [each.span for each in found]
         self.gpus = [track for track in self.tracks if track.id.gpu is not None]
@@ -71,19 +72,19 @@ def _series(parts: list[Part]) -> list[list[Stretch]]:
 
 def _of_the_main_loop(found: list["_Series"]) -> list["_Series"]:
     """With no GPU work to tell, a loader's worker has a loop too. The parent has the lower id."""
-    if not found or found[0].span.id.gpu is not None:
+    if not found or found[0].id.gpu is not None:
         return found
 
     def rank(series: _Series) -> tuple[bool, bool, int]:
-        name = series.span.step or ""
+        name = series.step or ""
         return (
             not range_names.is_clearly_a_step(name),
             range_names.is_loading(name),
-            series.span.pid,
+            series.pid,
         )
 
-    name = min(found, key=rank).span.step
-    return [each for each in found if each.span.step == name]
+    name = min(found, key=rank).step
+    return [each for each in found if each.step == name]
 
 
 class _Series:
@@ -114,11 +115,17 @@ class _Series:
             for role, words in ((Role.OTHER_LOOP, "in other loops"), (Role.NO_LOOP, "in no loop"))
             if time[role] > 0.02 * time[Role.STEP]
         ]
-        name = self.main.step if self.main else None
-        self.steps = _track(stretches, [each == Role.STEP for each in roles], name)
-        in_span = [each != Role.OPENING for each in roles]
-        in_span[-1][-1] &= roles[-1][-1] != Role.FRINGE  # the job's last launches
-        self.span = _track(stretches, in_span, name) or Track(stretches, name)
+        self.id, self.pid = stretches[0].part.id_of(timelines[0].gpu), timelines[0].pid
+        self.step = self.main.step if self.main else None
+        self.steps = _track(stretches, [each == Role.STEP for each in roles], self.step)
+        self._stretches, self._all_roles = stretches, roles
+
+    @cached_property
+    def span(self) -> Track:
+        """All the time after start-up, without the job's last launches."""
+        cells = [each != Role.OPENING for each in self._all_roles]
+        cells[-1][-1] &= self._all_roles[-1][-1] != Role.FRINGE
+        return _track(self._stretches, cells, self.step) or Track(self._stretches, self.step)
 
     def _roles(self, timeline: Timeline, later: bool) -> Integers:
         roles = timeline.roles.astype(np.int64)
@@ -130,20 +137,20 @@ class _Series:
 
     def _mark_start_up(self, timelines: list[Timeline], roles: list[Integers]) -> int:
         """It can be several segments long, and ends where a block does. Gives its steps."""
-        steps = [
-            (n, cell) for n, each in enumerate(roles) for cell in np.flatnonzero(each == Role.STEP)
-        ]
-        durations = np.concatenate(
-            [np.diff(t.edges)[r == Role.STEP] for t, r in zip(timelines, roles, strict=True)]
-        )
-        first = steps[0][0]
-        named = int(np.count_nonzero(roles[first][: timelines[first].warm_up] == Role.STEP))
-        count = named + start_up_steps(durations[named:], float(np.median(durations[named:])))
-        while count < len(steps) - 1 and steps[count][1] not in timelines[steps[count][0]].blocks:
-            count += 1
-        while steps[count][1] not in timelines[steps[count][0]].blocks:
-            count -= 1
-        place, cell = steps[count]
+        is_step = [each == Role.STEP for each in roles]
+        pairs = list(zip(timelines, is_step, strict=True))
+        durations = np.concatenate([np.diff(each.edges)[steps] for each, steps in pairs])
+        # For each block of steps: how many steps come before it, its segment and its first cell.
+        blocks: list[tuple[int, int, int]] = []
+        seen = 0
+        for place, (timeline, steps) in enumerate(pairs):
+            firsts = timeline.blocks[steps[timeline.blocks]].tolist()
+            blocks += [(seen + cell - firsts[0], place, cell) for cell in firsts]
+            seen += int(np.count_nonzero(steps))
+        first = blocks[0][1]
+        named = int(np.count_nonzero(is_step[first][: timelines[first].warm_up]))
+        least = named + start_up_steps(durations[named:], float(np.median(durations[named:])))
+        count, place, cell = next((each for each in blocks if each[0] >= least), blocks[-1])
         for earlier in roles[:place]:
             earlier[:] = Role.OPENING
         outside = np.diff(timelines[place].edges)[:cell][roles[place][:cell] == Role.NO_LOOP]

@@ -40,32 +40,33 @@ def check_wanted(wanted: str, ranges: list[Range], steady: SteadyState) -> None:
 def steps(steady: SteadyState) -> Steps | None:
     if (lead := steady.lead) is None:
         return None
-    by_segment: list[Integers | None] = [None] * len(steady.parts)
-    for track in [*steady.with_steps, lead]:  # each rank can have files of its own
+    by_segment: list[tuple[float, float] | None] = [None] * len(steady.parts)
+    for track in steady.with_steps:  # each rank can have files of its own
         for number, stretch in enumerate(track.stretches):
-            by_segment[stretch.place] = track.lengths[track.stretch_of == number]
+            if track is lead or by_segment[stretch.place] is None:
+                by_segment[stretch.place] = _quantiles(track.lengths[track.stretch_of == number])
+    overall = {track: _quantiles(track.lengths) for track in steady.with_steps}
     processes = {(track.id.host, track.id.rank, track.pid): track for track in steady.with_steps}
     return Steps(
         name=lead.step or "step",
         source=steady.source,
         count=len(lead.lengths),
         mean_ns=_mean(lead.lengths),
-        median_ns=_quantile(lead.lengths, 50),
-        p95_ns=_quantile(lead.lengths, 95),
+        median_ns=overall[lead][0],
+        p95_ns=overall[lead][1],
         max_ns=int(lead.lengths.max()),
         slowest=[
             SlowStep(int(lead.numbers[n]), lead.started(n), int(lead.lengths[n]), place(lead, n))
-            for n in np.argsort(-lead.lengths, kind="stable")[:MAX_SLOWEST].tolist()
+            for n in _slowest(lead.lengths)
         ],
         left_out=steady.left_out,
-        segment_medians_ns=[None if each is None else _quantile(each, 50) for each in by_segment],
-        segment_p95s_ns=[None if each is None else _quantile(each, 95) for each in by_segment],
+        segment_medians_ns=[each and each[0] for each in by_segment],
+        segment_p95s_ns=[each and each[1] for each in by_segment],
         processes=[
             ProcessSteps(
                 pid,
                 len(track.lengths),
-                _quantile(track.lengths, 50),
-                _quantile(track.lengths, 95),
+                *overall[track],
                 _mean(track.lengths),
                 host,
                 rank,
@@ -154,16 +155,23 @@ def _over_time(track: Track) -> list[StepPoint]:
         StepPoint(
             track.stretches[track.stretch_of[first]].place,
             round(float(track.seconds[first]), 6),
-            _quantile(lengths, 50),
+            float(np.median(lengths)),
             _mean(lengths),
         )
         for first, lengths in zip(firsts, np.split(track.lengths, firsts[1:]), strict=True)
     ]
 
 
+def _slowest(lengths: Integers) -> list[int]:
+    some = np.argpartition(-lengths, min(MAX_SLOWEST, len(lengths)) - 1)[:MAX_SLOWEST]
+    return sorted(some.tolist(), key=lambda index: (-lengths[index], index))
+
+
 def _mean(lengths: Integers) -> float:
     return round(float(lengths.mean()), 1)
 
 
-def _quantile(lengths: Integers, percent: int) -> float:
-    return round(float(np.percentile(lengths, percent)), 1)
+def _quantiles(lengths: Integers) -> tuple[float, float]:
+    """The median and p95."""
+    median, high = np.percentile(lengths, [50, 95]).round(1).tolist()
+    return median, high

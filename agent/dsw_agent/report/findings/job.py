@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from functools import cached_property
+from functools import cache, cached_property
 
 from dsw_agent.report import range_names
 from dsw_agent.report.answers import slow_steps
@@ -28,6 +28,7 @@ class Job:
 
     def __init__(self, report: Report, steady: SteadyState) -> None:
         self.report, self.steady = report, steady
+        self._slow_steps = cache(slow_steps.of)
         self.findings: list[Finding] = []
         self.explained: set[str] = set()  # the labels that have a finding
 
@@ -53,7 +54,7 @@ class Job:
     @cached_property
     def slow(self) -> slow_steps.SlowSteps | None:
         """The lead's slow steps, if they are a finding. Input and stalls have their own."""
-        if self.steady.lead is None or (slow := slow_steps.of(self.steady.lead)) is None:
+        if self.steady.lead is None or (slow := self._slow_steps(self.steady.lead)) is None:
             return None
         waits_ns = slow.by_label.get("idle/input", 0) + slow.by_label.get("idle/stall", 0)
         is_input = waits_ns >= 0.75 * slow.excess_ns
@@ -61,14 +62,14 @@ class Job:
 
     @cached_property
     def slow_share(self) -> float:
-        found = filter(None, map(slow_steps.of, self.steady.tracks))
+        found = filter(None, map(self._slow_steps, self.steady.tracks))
         return sum(each.excess_ns for each in found) / max(self.steady.span_ns, 1)
 
     @cached_property
     def _time(self) -> dict[str, float]:
         time: dict[str, float] = {}
         for track in self.steady.gpus:
-            slow = slow_steps.of(track) if self.slow else None
+            slow = self._slow_steps(track) if self.slow else None
             for label, ns in track.labels.items():
                 extra = slow.by_label[label] if slow else 0
                 time[label] = time.get(label, 0) + max(0, int(ns.sum()) - extra)
