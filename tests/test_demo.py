@@ -35,6 +35,7 @@ def demo_output(tmp_path, **variables):
 
 
 @pytest.mark.needs("nsys")
+@pytest.mark.long
 def test_the_demo_finds_a_slowdown_and_confirms_its_fix(tmp_path):
     output = demo_output(tmp_path)
     assert "wrote segment-002.nsys-rep" in output

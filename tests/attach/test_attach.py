@@ -68,6 +68,7 @@ def test_a_main_thread_that_only_waits_gives_way_and_new_workers_are_followed(jo
 
 
 @pytest.mark.needs("gcc")
+@pytest.mark.long
 def test_a_detached_run_shows_a_stall_and_its_rank_while_it_goes_on(jobs, attach, monkeypatch):
     for name, value in nvml.stub_nvml(jobs.folder, nvml.A100, nvml.A100).items():
         monkeypatch.setenv(name, value)
@@ -189,6 +190,7 @@ def test_with_no_right_to_read_the_job_it_says_how_to_get_it_and_goes_on(box):  
     assert "SYS_PTRACE" in done.stderr and "80%" in done.stdout
 
 
+@pytest.mark.long
 def test_real_stacks_line_up_with_a_gpus_clock_within_a_step_of_25_ms(jobs, attach):
     """The job notes when it computes, and a GPU's metrics are made to be busy just then."""
     job = jobs.start("timed")

@@ -65,6 +65,7 @@ def test_it_takes_only_the_jobs_gpu(lab, gpus, jobs, attach, monkeypatch):
     assert lab.metrics_at_each_start() in (["cuda-visible"], ["1"])
 
 
+@pytest.mark.long
 def test_a_long_run_takes_segments_and_samples_faster_in_them(gpus, jobs, attach):
     run = attach("--time=1h", "--segment=2s", "--every=8s", jobs.start().pid, metrics=True)
     run.until_segments(2)

@@ -120,6 +120,7 @@ def test_a_job_is_not_interrupted_while_it_hands_over_a_million_ranges(scene):
     assert scene.ranges("out") >= 1_000_000
 
 
+@pytest.mark.long
 def test_a_slot_lasts_while_the_session_that_it_started_collects(scene):
     scene = scene()
     launches = [scene.launch("ours"), scene.launch("theirs")]

@@ -24,6 +24,7 @@ def many_descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
+@pytest.mark.long
 def test_a_thousand_clients_at_once_are_served_in_order(make_agent, many_descriptors):
     agent = make_agent(max_pause=600).start()
     first = agent.hold()

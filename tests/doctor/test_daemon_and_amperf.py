@@ -69,6 +69,7 @@ def test_a_socket_path_that_cannot_be_one(machine):
     report.has("daemon", "fault", "Not a directory", "$DSW_AGENT_SOCKET")
 
 
+@pytest.mark.long
 def test_a_frozen_daemon(machine, box):
     box.sh(f"kill -STOP {machine.serve()}")
     machine.doctor().has("daemon", "fault", "does not answer", "kill -CONT")

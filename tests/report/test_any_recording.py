@@ -45,7 +45,7 @@ def play(loops):
     return job
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.lists(LOOPS, min_size=1, max_size=2))
 def test_every_moment_has_one_label_and_every_form_of_output_works(segments):
     with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as patch:

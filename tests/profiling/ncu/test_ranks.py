@@ -67,6 +67,7 @@ def test_an_old_ncu_that_found_no_launch_is_told_to_look_at_child_processes(benc
 
 
 @pytest.mark.parametrize("own", ["", "-k 'regex:Reduce|Dev|^add'"], ids=["alone", "combined"])
+@pytest.mark.long
 def test_a_hang_in_nccl_gets_a_filter_that_leaves_it_out(samples, bench, agent, own):
     bench.script({"nccl_after": 2})
     run = bench.stalled(agent, f"--relaunch -- ncu {own} -o out true")

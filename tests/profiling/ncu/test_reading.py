@@ -40,6 +40,7 @@ def test_a_cut_report_is_refused_in_ncus_words(samples, size):
         read(cut)
 
 
+@pytest.mark.long
 def test_a_relaunch_advances_by_real_reports_and_report_reads_them(samples, bench, brief_windows):
     single, double = ({"sample": str(samples[name])} for name in ("sobelFloat", "sobelDouble"))
     # The first ncu logs two launches, and its report holds one.

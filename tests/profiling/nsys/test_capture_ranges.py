@@ -108,6 +108,7 @@ def test_ranges_that_repeat_are_all_kept_while_slots_come_and_go(lab, make_agent
 
 
 @pytest.mark.parametrize("fault", ["refuses", "drops the metrics"])
+@pytest.mark.long
 def test_the_trace_goes_on_when_the_second_nsys_fails(lab, agent, server, fault):
     lab.with_gpus(agent, drops_metrics=True)
     if fault == "refuses":
@@ -135,6 +136,7 @@ def test_where_slots_have_no_deadline_ranges_have_their_own_metrics(lab, make_ag
     assert [segment["warning"] for segment in run.segments()] == [None, None]
 
 
+@pytest.mark.long
 def test_on_demand_a_capture_adds_metrics_beside_the_ranges(lab, agent, server):
     lab.with_gpus(agent)
     run = lab.profile("--on-demand", f"{REPEAT} {METRICS}", server)
@@ -178,6 +180,7 @@ def test_one_range_between_two_slots_is_recorded_without_metrics(lab, agent, ser
     assert run.finish() == 7
 
 
+@pytest.mark.long
 def test_a_slot_that_ends_inside_the_range_says_so_and_is_the_last(lab, make_agent):
     agent = make_agent(max_pause=10, margin=4, evict_after=60).start()
     lab.with_gpus(agent)
@@ -233,6 +236,7 @@ def test_a_name_that_is_not_registered_triggers_unless_the_user_says_no(lab, set
     assert [run.names(segment) for segment in run.segments()] == [{"forward"}] * count
 
 
+@pytest.mark.long
 def test_report_reads_the_ranges_of_a_recorder_that_was_killed(lab, server):
     run = lab.profile(flags=REPEAT, job=server)
     for number in (1, 2, 3):

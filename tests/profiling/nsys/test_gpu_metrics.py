@@ -40,6 +40,7 @@ def test_a_start_is_tried_again_until_the_counters_are_free(lab, agent):
     assert len(run.segments("ok")) == 1
 
 
+@pytest.mark.long
 def test_after_two_segments_without_their_metrics_no_more_pauses_are_spent(lab, agent):
     lab.with_gpus(agent, drops_metrics=True)
     run = lab.profile("--segment 0.5s --max-segments 3", METRICS, job("until=end"))

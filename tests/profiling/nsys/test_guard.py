@@ -39,6 +39,7 @@ def test_a_first_start_that_outlives_the_recorder_leaves_no_session(lab):
     assert not Path("began").exists()
 
 
+@pytest.mark.long
 def test_a_suspended_recorder_collects_nothing_outside_its_pause(lab, make_agent):
     agent = make_agent(max_pause=12, margin=4, evict_after=60).start()
     run = lab.profile(job=job("pid=pid", "until=end"))

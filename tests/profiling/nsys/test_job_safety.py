@@ -120,6 +120,7 @@ def assert_goes_on_detached(lab, run):
     assert "bye" in run.log
 
 
+@pytest.mark.long
 def test_after_sigkill_of_the_command_line_the_job_and_its_recording_go_on(lab, agent):
     run = lab.profile("--segment 2s", job=lab.job("steady", "--chatty"))
     run.until_recording()
@@ -127,6 +128,7 @@ def test_after_sigkill_of_the_command_line_the_job_and_its_recording_go_on(lab, 
     assert_goes_on_detached(lab, run)
 
 
+@pytest.mark.long
 def test_after_a_dropped_terminal_the_job_and_its_recording_go_on(lab, agent):
     ours, theirs = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
@@ -166,6 +168,7 @@ def test_a_reader_that_goes_away_does_not_break_the_job(lab):
     assert run.finish() == 7
 
 
+@pytest.mark.long
 def test_when_the_recorder_is_killed_collection_ends_and_the_job_continues(lab):
     run = lab.profile("--trace-only", job=lab.job("steady", "--chatty"))
     run.until_recording()

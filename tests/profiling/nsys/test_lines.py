@@ -74,6 +74,7 @@ def test_a_later_start_that_fails_is_marked_and_the_run_goes_on(lab, agent):
     assert "nsys said: Something new." in run.segments()[1]["problem"]
 
 
+@pytest.mark.long
 def test_an_nsys_that_will_not_stop_is_killed_before_the_slot_is_evicted(lab, make_agent):
     agent = make_agent(margin=2, evict_after=12).start()
     lab.spoil_nsys('[ "$1" = stop ] && exec sleep 600')
@@ -129,6 +130,7 @@ REFUSED = [
 ]
 
 
+@pytest.mark.long
 def test_what_cannot_be_honoured_is_refused_before_anything_is_spent(lab, agent):
     for words, advice in REFUSED:
         result = cli("profile", *shlex.split(words))

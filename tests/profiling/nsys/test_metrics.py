@@ -63,6 +63,7 @@ def test_a_stripped_segment_holds_the_metrics_and_nobodys_environment(lab, agent
     lab.until_nothing_is_left()
 
 
+@pytest.mark.long
 def test_stripping_real_metrics_keeps_all_that_report_reads(tmp_path):
     source = next(recording("h100-steps-graph").glob("*.sqlite"))
     (tmp_path / "raw").mkdir()

@@ -120,6 +120,7 @@ def test_stop_with_job_fails_while_the_job_lives_on(lab):
     assert run.wait() == 128 + signal.SIGTERM
 
 
+@pytest.mark.long
 def test_runs_all_finds_every_folder_that_still_takes_space(lab):
     for out in ("a/train", "b/train", "a/train", "gone"):
         line = lab.line(f"-o {out} -f true", job("range=x"))

@@ -68,6 +68,7 @@ def test_a_short_run_gets_in_after_the_fair_share_without_a_cooldown(lab, make_a
     assert run.finish() == 7
 
 
+@pytest.mark.long
 def test_short_segments_share_a_window_and_the_job_outlasts_the_last(lab, agent):
     run = lab.profile("--segment 1.5s --max-segments 2")
     run.until_said("recording has ended, and the job continues")
@@ -157,6 +158,7 @@ def test_with_a_dead_daemon_the_segment_still_ends_with_its_slot(lab, agent):
     assert run.finish() == 7
 
 
+@pytest.mark.long
 def test_spawned_workers_are_in_every_segment(lab, each_nsys):
     run = lab.profile("--on-demand --trace-only", job=lab.job("workers", "spawn"))
     until(lambda: len(list(lab.path.glob("working-*"))) == 2)
