@@ -102,6 +102,8 @@ def _evidence(work: Work, cells: Cells) -> _Evidence:
                 is_input[rows] | is_copy[rows] & soon,
             ]
         )
+    if cells.edges[-1] > work.last:  # the last step can end after its work does
+        found.append([np.array([work.last]), cells.edges[-1:], none, none, none])
     starts, ends, short, queued, batch = map(np.concatenate, zip(*found, strict=True))
     usual = np.median(downloaded[cells.steps]) if len(cells.steps) else 0
     saves = downloaded > 2 * usual + _CHECKPOINT_BYTES
