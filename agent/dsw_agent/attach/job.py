@@ -16,8 +16,8 @@ from dsw_agent.errors import AgentError, UsageError
 from dsw_agent.host import processes
 from dsw_agent.host.gpus import Gpu
 from dsw_agent.host.processes import Process
+from dsw_agent.profiling.manifest import RANK_VARIABLES
 
-_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 _LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 _DEVICE = re.compile(r"/dev/nvidia(?:([0-9]+)|-uvm)")
 _PYTHON = re.compile(
@@ -206,7 +206,7 @@ def _facts(pid: int, gpus: Sequence[Gpu]) -> Facts:
         has_cuda=has_cuda,
         has_cuda_threads=has_cuda and any(name.startswith("cuda") for name in _thread_names(pid)),
         gpus=_gpu_numbers(pid, environment, gpus) if has_cuda else (),
-        rank=_number(environment, _RANKS),
+        rank=_number(environment, RANK_VARIABLES),
         local_rank=_number(environment, _LOCAL_RANKS),
     )
 
@@ -257,7 +257,7 @@ def _thread_names(pid: int) -> list[str]:
     return names
 
 
-def _number(environment: Mapping[str, str], names: Sequence[str]) -> int | None:
+def _number(environment: Mapping[str, str], names: Iterable[str]) -> int | None:
     values = (environment.get(name, "") for name in names)
     return next((int(value) for value in values if re.fullmatch("[0-9]{1,7}", value)), None)
 

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from dsw_agent import protocol
 from dsw_agent.attach import metrics, pieces, spy
 from dsw_agent.attach.job import Job
 from dsw_agent.attach.metrics import Metrics, Source
@@ -268,7 +269,7 @@ class Run:
                 f"run {self.name} is an `attach`, which never touches its job and takes no "
                 f"captures.\n`dsw-agent stop {self.name}` ends it."
             )
-            return {"event": "error", "code": "usage", "message": message}
+            return protocol.error("usage", message)
         phase = self._metrics.loop.phase if self._metrics else None
         state = phase if phase in ("recording", "writing") else "watching"
         return server.status(

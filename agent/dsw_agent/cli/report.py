@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import importlib.util
 import itertools
 import math
 import os
@@ -17,13 +16,11 @@ from rich.text import Text
 from dsw_agent import exit_codes
 from dsw_agent.errors import AgentError, UsageError
 from dsw_agent.profiling import manifest
-from dsw_agent.report import inputs
+from dsw_agent.report import extra, inputs
 from dsw_agent.report.answers import gate
 from dsw_agent.report.model import TABLES, Comparison, Report
 from dsw_agent.report.output import spreadsheet, terminal
 from dsw_agent.text import printable, say
-
-_EXTRA = ("jinja2", "numpy", "pyarrow", "scipy")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,7 +65,7 @@ def _percent(text: str) -> float:
 
 
 def main(args: argparse.Namespace) -> int:
-    if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
+    if missing := extra.missing_packages():
         raise AgentError(
             f"`report` needs {', '.join(missing)}, from the `report` extra.\n"
             f"In a checkout of dsw-agent, run: {sys.executable} -m pip install '.[report]'"

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from dsw_agent.demo import train
 from dsw_agent.demo.playground import COOLDOWN_SECONDS, MAX_PAUSE_SECONDS, Playground, set_up
+from dsw_agent.report import extra
 
 _RUNNING_JOB = ("train.py", "--no-ranges", "--resume", "1000", "--seconds", "6")
 _SLOW_JOB_SECONDS = 14  # two windows, and the cooldown between them
@@ -19,7 +20,6 @@ _FIXED_JOB_SECONDS = 4
 _NSYS = ("nsys", "profile", "--trace=nvtx", "--sample=none", "--cpuctxsw=none")
 # Later versions of nvtx give no ranges under an old nsys.
 _NVTX = "nvtx<0.2.12"
-_REPORT_PACKAGES = ("jinja2", "numpy", "pyarrow", "scipy")
 _THE_FIX = "`next_batch` searches a list of all the samples so far. With --fixed it uses a set."
 
 
@@ -72,7 +72,7 @@ def _take_turns(playground: Playground) -> None:
 
 def _find_and_fix(playground: Playground) -> str:
     """Returns how to get what is missing for the chapters that were left out."""
-    if wanted := [name for name in _REPORT_PACKAGES if not importlib.util.find_spec(name)]:
+    if wanted := extra.missing_packages():
         return f"To find out why a job is slow, install these packages:\n  {_pip(*wanted)}"
     playground.write("train.py", Path(train.__file__).read_text())
     unwatched = _watch_running_job(playground)

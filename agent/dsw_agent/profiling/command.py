@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dsw_agent.errors import UsageError
 from dsw_agent.host.programs import find_program
+from dsw_agent.profiling.manifest import RANK_VARIABLES
 
 _PROFILER = re.compile(r"(nsys|ncu)(-[0-9][0-9.]*)?")
 _ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
@@ -16,17 +17,11 @@ _LAUNCHER = re.compile(
 )
 
 # Per launcher: a variable that only a rank has, then those that count the ranks, local ones first.
-_RANK_VARIABLES = (
+_SIGNS_OF_A_RANK = (
     ("LOCAL_RANK", "LOCAL_WORLD_SIZE", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE", "PMI_SIZE"),
     ("SLURM_STEP_ID", "SLURM_STEP_TASKS_PER_NODE"),
-)
-_GLOBAL_RANKS = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
 
 
@@ -107,7 +102,7 @@ def locate(program: str, environment: Mapping[str, str]) -> str:
 
 def rank_evidence(environment: Mapping[str, str]) -> str | None:
     """`NAME=value` if this process is one of several ranks on this machine."""
-    for rank, *sizes in _RANK_VARIABLES:
+    for rank, *sizes in _SIGNS_OF_A_RANK:
         size = next((name for name in sizes if name in environment), None)
         if rank in environment and size:
             count = re.match(r"[0-9]{1,9}", environment[size])  # Slurm writes 8(x2)
@@ -119,7 +114,7 @@ def rank_evidence(environment: Mapping[str, str]) -> str | None:
 def rank(environment: Mapping[str, str], job: list[str]) -> int | None:
     """The job's rank among all hosts, if it is one of several and starts no ranks itself."""
     if not any(_LAUNCHER.fullmatch(os.path.basename(word)) for word in job):
-        for names in _GLOBAL_RANKS:
+        for names in RANK_VARIABLES.items():
             number, size = (environment.get(name, "") for name in names)
             if re.fullmatch(r"[0-9]{1,9} [0-9]{1,9}", f"{number} {size}") and int(size) > 1:
                 return int(number)

@@ -16,6 +16,13 @@ LOCK_NAME = ".dsw-agent.lock"  # locked for as long as the run lives
 REPORT_SUFFIX = re.compile(r"\.(nsys-rep|qdrep|qdstrm|ncu-repz?|nsight-cuprof-report)$")
 FOLDER_SUFFIX = ".run"  # the job may use the plain name itself
 MAX_BYTES = 64 * 10**6  # over 100,000 segments
+# Per launcher, the variable with a process's rank in the whole job, and the one that counts them.
+RANK_VARIABLES = {
+    "RANK": "WORLD_SIZE",
+    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
+    "PMI_RANK": "PMI_SIZE",
+    "SLURM_PROCID": "SLURM_STEP_NUM_TASKS",
+}
 
 _MAY_BE_CUT = "the run was killed, so this capture range may be cut short, and later ones are lost"
 

@@ -6,12 +6,11 @@ import numpy as np
 
 from dsw_agent.report.answers.recording import Part
 from dsw_agent.report.model import Activity, Utilization
-from dsw_agent.report.read.attach import Watched
+from dsw_agent.report.read.attach import LONGEST_READING_SECONDS, Watched
 from dsw_agent.report.summary.arrays import Floats
 from dsw_agent.report.summary.busy import Busy
 
 _POINTS = 500
-_READING_SECONDS = 2.5  # the longest time that one of NVML's readings speaks for
 
 
 def number_as_nvml_does(parts: list[Part], watched: Watched) -> None:
@@ -84,7 +83,7 @@ def over_time(watched: Watched, busy: Mapping[int, Sequence[Busy]]) -> Activity 
 def _sums(times: Floats, percent: Floats, edges: Floats) -> tuple[Floats, Floats]:
     """Between each two edges: the sum of percent * time, and the time that has a value."""
     seconds = np.diff(times)
-    seconds = seconds * (np.isfinite(percent) & (seconds <= _READING_SECONDS))
+    seconds = seconds * (np.isfinite(percent) & (seconds <= LONGEST_READING_SECONDS))
     totals = (np.append(0, np.cumsum(each)) for each in (np.nan_to_num(percent) * seconds, seconds))
     weighted, known = (np.diff(np.interp(edges, times, each)) for each in totals)
     return weighted, known

@@ -15,12 +15,11 @@ import numpy as np
 from dsw_agent.attach.pieces import ROOT, UNKNOWN, Process
 from dsw_agent.report.answers.stacks import in_words
 from dsw_agent.report.model import Stall, StalledRank
-from dsw_agent.report.read.attach import CallTree, Track, Watched
+from dsw_agent.report.read.attach import LONGEST_READING_SECONDS, CallTree, Track, Watched
 from dsw_agent.report.summary.arrays import Floats, Integers, Mask
 from dsw_agent.report.summary.busy import IDLE_PERCENT, STALL_SECONDS, Busy
 
 _WORKING_PERCENT = 10
-_LONGEST_READING_SECONDS = 2.5  # after a longer silence, the GPU's state is unknown
 _STEPS = 5  # "much longer than a step"
 _FALSE_STALLS = 0.001  # expected in one process, from the chance that py-spy misses every change
 _FROZEN_SECONDS = 10  # for a process that never moves, whose step is therefore unknown
@@ -89,7 +88,7 @@ def _idle_gpu(gpu: int, watched: Watched, busy: Mapping[int, Sequence[Busy]]) ->
 
 def _idle_spans(gpu: int, edges: Floats, percent: Floats) -> Iterator[_Sign]:
     has_worked = np.maximum.accumulate(percent >= _WORKING_PERCENT)
-    idle = (percent <= IDLE_PERCENT) & has_worked & (np.diff(edges) <= _LONGEST_READING_SECONDS)
+    idle = (percent <= IDLE_PERCENT) & has_worked & (np.diff(edges) <= LONGEST_READING_SECONDS)
     spans = edges[np.flatnonzero(np.diff(idle, prepend=False, append=False))].reshape(-1, 2)
     for since, until in spans[spans[:, 1] - spans[:, 0] >= STALL_SECONDS].tolist():
         yield _Sign(since, until, gpu=gpu)
@@ -210,7 +209,7 @@ def _stall(
         where=shown.where if shown else None,
         idle_gpus=idle,
         stands_out=odd is not None,
-        until_the_end=until >= watched.ended - _LONGEST_READING_SECONDS / 2,
+        until_the_end=until >= watched.ended - LONGEST_READING_SECONDS / 2,
         ranks=ranks,
     )
 

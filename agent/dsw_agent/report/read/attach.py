@@ -14,6 +14,7 @@ from dsw_agent.attach.pieces import ROOT, UNKNOWN, Frame, Process
 from dsw_agent.errors import UsageError
 from dsw_agent.report.summary.arrays import Floats, Integers
 
+LONGEST_READING_SECONDS = 2.5  # after a longer silence from NVML, the GPU's state is unknown
 _RESTART_SECONDS = 1  # py-spy begins anew with each piece,
 _RESTART_SAMPLES = 8  # and then waits for its first sample
 _WAITS_FOR_A_THREAD = re.compile(r"join|_wait_for_tstate_lock|result|as_completed")

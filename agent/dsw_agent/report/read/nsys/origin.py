@@ -7,11 +7,11 @@ import mmap
 import re
 from pathlib import Path
 
+from dsw_agent.profiling.manifest import RANK_VARIABLES
 from dsw_agent.report.read.nsys.export import Export
 from dsw_agent.report.summary.segment import Summary
 
 TABLES = ("META_DATA_CAPTURE", "TARGET_INFO_SYSTEM_ENV")
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
 
 def read(export: Export, into: Summary) -> None:
@@ -30,7 +30,7 @@ def read(export: Export, into: Summary) -> None:
     )
     matches = (re.fullmatch(r'(\w+)="?(\d{1,9})"?', variable) for variable in variables)
     ranks = {match[1]: int(match[2]) for match in matches if match}
-    into.rank = next((ranks[name] for name in _RANK_VARIABLES if name in ranks), None)
+    into.rank = next((ranks[name] for name in RANK_VARIABLES if name in ranks), None)
 
 
 def is_export_of(export: Export, report: Path) -> bool:
