@@ -11,7 +11,7 @@ import pytest
 
 from dsw_agent.host.nsys import session as nsys_sessions
 from support.nsight import NO_CPU_DATA, job, nsight
-from support.tools import cli, until
+from support.tools import cli, gone, until
 
 
 class Scene:
@@ -81,7 +81,7 @@ def test_nsys_may_write_past_eviction_but_the_job_is_killed_and_the_slot_is_free
     helper.suspend()  # as if the report were huge
     scene.until_free()
     assert stubborn.is_running()
-    until(lambda: not stubborn.is_running() or stubborn.status() == psutil.STATUS_ZOMBIE)
+    until(lambda: gone(stubborn))
     helper.resume()
     assert run.wait(60) == 124 and "Waiting for nsys to write its report" in run.stderr.read()
     assert scene.ranges("out") >= 20000

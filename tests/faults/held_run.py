@@ -8,7 +8,7 @@ import sys
 
 import psutil
 
-from support.tools import until
+from support.tools import gone, until
 
 # On SIGINT it goes on, as a profiler does while it saves its report.
 _COMMAND = """
@@ -56,13 +56,6 @@ class HeldRun:
         for process in filter(None, (self.guard, self.command)):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()  # psutil makes sure that the pid is still this process's
-
-
-def gone(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def freeze(process):

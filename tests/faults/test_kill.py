@@ -6,8 +6,8 @@ import time
 import psutil
 import pytest
 
-from faults.held_run import HeldRun, freeze, gone, kill, thaw
-from support.tools import until
+from faults.held_run import HeldRun, freeze, kill, thaw
+from support.tools import gone, until
 
 MARGIN = 2
 BOUND = MARGIN + 2

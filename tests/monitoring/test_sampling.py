@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from support import nvml
 from support.nvml import A100, stub_nvml
-from support.tools import cli, until
+from support.tools import cli, gone, until
 
 pytestmark = pytest.mark.needs("gcc")
 NAMES = ("gpu_utilization_ratio", "gpu_memory_used_bytes", "gpu_power_watts")
@@ -77,7 +77,7 @@ def test_someone_elses_pause_is_sampled_too_and_its_mean_outlasts_a_restart(make
     agent.start()
     until(lambda: values(agent))
     assert 0.2 < agent.gaps()[0]["gpu_utilization"] < 0.8
-    until(lambda: not orphan.is_running() or orphan.status() == psutil.STATUS_ZOMBIE)
+    until(lambda: gone(orphan))
     [sampler] = samplers(agent)
     assert agent.stop() == 0 and not sampler.is_running()
 

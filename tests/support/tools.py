@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -34,3 +35,10 @@ def until(condition, timeout=60):
         assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
         time.sleep(0.02)
     return value
+
+
+def gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -8,7 +8,7 @@ import pytest
 from jupyter_client import KernelManager
 
 from support.nsight import NO_CPU_DATA
-from support.tools import cli, until
+from support.tools import cli, gone, until
 
 pytestmark = pytest.mark.needs("nsys")
 
@@ -120,7 +120,7 @@ def test_a_restart_ends_the_old_kernel_and_its_slot(notebook, agent, lab, now):
     until(Path("begun").exists)
     notebook.restart(now)
 
-    until(lambda: not old.is_running() or old.status() == psutil.STATUS_ZOMBIE)
+    until(lambda: gone(old))
     agent.settled()
     assert "Report: " in notebook.run("%%dsw_profile\nimport nvtx; nvtx.mark('again')")[1]
 
