@@ -174,8 +174,7 @@ class Lab:
         return until(lambda: next(filter(has_word, self.processes()), None))
 
     def nsys_helper(self):
-        """That of the run's session. The one that checked the line may still be ending."""
-        return self.process("--start-agent", beside="dsw-agent-")
+        return self.process("--start-agent")
 
     def until_no_process_is_left(self):
         def is_ours(process):

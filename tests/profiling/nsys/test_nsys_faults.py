@@ -39,6 +39,24 @@ def test_a_crash_before_the_job_began_costs_neither_the_job_nor_a_pause(lab, age
     lab.until_nothing_is_left()
 
 
+@pytest.mark.parametrize("command", ["profile", "start"])
+def test_a_helper_that_nsys_has_lost_is_ended_and_the_job_is_recorded(lab, each_nsys, command):
+    """On a busy machine nsys can fail to find its own new session, whose helper then stays."""
+    lab.spoil_nsys(
+        f'if [ "$1" = {command} -a "$2" != --help -a ! -e lost ]; then touch lost\n'
+        "  session=--session-new=unnamed\n"
+        "  for word; do case $word in --session-new=*) session=$word; esac; done\n"
+        '  "$0" start "$session" --sample=none --cpuctxsw=none\n'
+        "  echo Failed to find session: ${session#*=}.; exit 1\n"
+        "fi"
+    )
+    run = lab.profile("--trace-only")
+    run.until_recording()
+    assert run.finish() == 7
+    assert "first" in run.names(*run.segments("ok"))
+    lab.until_no_process_is_left()
+
+
 def test_a_crashed_agent_that_nobody_reaps_does_not_block_the_next_try(lab, each_nsys):
     """As in a container whose first process is no init."""
     lab.spoil_nsys(

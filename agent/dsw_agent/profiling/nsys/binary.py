@@ -7,7 +7,7 @@ used only to refuse one that is too old.
 import difflib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -36,7 +36,10 @@ _MAY_STAND_ALONE = (
 # nsys checks every flag before it looks for the job, so a job that is not there tests a line.
 _NO_SUCH_JOB = "/dev/null/dsw-agent-checks-the-flags"
 _WRONG_LINE = re.compile(r"^(Illegal --|usage: nsys)", re.MULTILINE)
-_CRASHED = re.compile("End of file|proxy is not started|Connection (to Agent lost|reset|refused)")
+_CRASHED = re.compile(
+    "End of file|proxy is not started|Failed to find session"
+    "|Connection (to Agent lost|reset|refused)"
+)
 _CRASH_TRIES = 10
 _LISTED_GPU = re.compile(r"^\s*([0-9]+): .*PCI\[([0-9a-fA-F:.]+)\]", re.MULTILINE)
 _EXPORT_ENDINGS = {
@@ -92,7 +95,9 @@ class Nsys:
         """Whether it succeeded in time, and what it printed."""
         return Call([self.path, *words], self.environment).result(patience)
 
-    def session(self, name: str, environment: dict[str, str]) -> Session:
+    def session(self, environment: dict[str, str], name: str | None = None) -> Session:
+        """By default it has a new name, which `doctor` knows as ours."""
+        name = f"dsw-agent-{os.urandom(6).hex()}" if name is None else name
         return Session(name, Setting(self.path, os.curdir, environment, os.getuid(), os.getgid()))
 
     # Its flags.
@@ -134,11 +139,14 @@ class Nsys:
         found = found or [each for each in listed if self._has_unlisted_flag(each, name)]
         return found[0] if found else None
 
-    def rehearse(self, flags: Iterable[str]) -> str:
+    def rehearse(self, flags: Sequence[str]) -> str:
         """What `nsys profile` prints for these flags, with no job to start."""
 
         def ask() -> str:
-            output = self.run("profile", *flags, "--force-overwrite=true", _NO_SUCH_JOB)[1]
+            session = self.session(dict(self.environment))
+            ours = f"--session-new={session.name}", "--force-overwrite=true"
+            output = self.run("profile", *flags, *ours, _NO_SUCH_JOB)[1]
+            session.kill()  # a helper that nsys has lost would stay for ever
             if _CRASHED.search(output):
                 raise AgentError(f"nsys crashes each time it is started: {one_line(output)}.")
             return output

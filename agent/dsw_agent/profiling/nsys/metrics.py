@@ -146,7 +146,7 @@ class _Metrics(Collector):
             raise AgentError(f"cannot write to {nsys.temp_folder}: {error.strerror}.") from None
         environment = {key: value for key, value in nsys.environment.items() if key in _VARIABLES}
         environment["TMPDIR"] = str(self._temp)
-        self._session = nsys.session(f"dsw-agent-{os.urandom(6).hex()}", environment)
+        self._session = nsys.session(environment)
         folder = self._temp if self._stripped else link
         output = binary.output_flag(folder / segment_stem(segment.index))
         reader, self._pipe = os.pipe()

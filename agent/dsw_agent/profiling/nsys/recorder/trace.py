@@ -44,7 +44,7 @@ class Trace(Collector):
         self._plan, self._job, self._folder = plan, job, folder
         self._reports, self._messenger = reports, messenger
         self._environment = {**plan.nsys.environment, MARK: os.urandom(6).hex()}
-        self._session = plan.nsys.session("", self._environment)
+        self._session = plan.nsys.session(self._environment, name="")
         self._files, self._guard = TempFiles(plan.nsys.temp_folder), Guard()
         self._ending: Ending | None = None
         self._killed_because: str | None = None
@@ -182,8 +182,7 @@ class Trace(Collector):
         """
         plan = self._plan
         named = plan.session_name and not (self._session.name or plan.options.on_demand)
-        name = plan.session_name if named else f"dsw-agent-{os.urandom(6).hex()}"
-        self._session = plan.nsys.session(name, self._environment)
+        self._session = plan.nsys.session(self._environment, plan.session_name if named else None)
         self._order()
 
     def _recover(self) -> None:
