@@ -41,7 +41,7 @@ def test_a_union_covers_each_instant_once(intervals, queries):
         union = Union(*columns(intervals))
         free = [len(set(range(s, s + n)) - covered) for s, n in queries]
         assert union.uncovered(*columns(queries)).tolist() == free
-        assert union.total == len(covered)
+        assert (union.ends - union.starts).sum() == len(covered)
 
 
 @given(INTERVALS, st.lists(st.integers(0, 70), max_size=6))

@@ -2,9 +2,9 @@
 
 import argparse
 import contextlib
+import gc
 import itertools
 import math
-import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from rich.text import Text
 from dsw_agent import exit_codes
 from dsw_agent.errors import AgentError, UsageError
 from dsw_agent.profiling import manifest
-from dsw_agent.report import extra, inputs
+from dsw_agent.report import extra, inputs, runtime
 from dsw_agent.report.answers import gate
 from dsw_agent.report.model import TABLES, Comparison, Report
 from dsw_agent.report.output import spreadsheet, terminal
@@ -70,10 +70,10 @@ def main(args: argparse.Namespace) -> int:
             f"`report` needs {', '.join(missing)}, from the `report` extra.\n"
             f"In a checkout of dsw-agent, run: {sys.executable} -m pip install '.[report]'"
         )
-    # numpy would start a busy thread on every core, next to the job that is being recorded.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    runtime.prepare_for_arrays()
     from dsw_agent.report.build import build
 
+    gc.freeze()  # Python's exit would spend a tenth of a small report's time on the imports
     if args.html:
         _check_destination(args.html)
     if not args.against and (args.fail_if_slower is not None or args.csv == "comparison"):

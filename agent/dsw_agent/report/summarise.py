@@ -27,19 +27,16 @@ def summarise(events: Events, step: str | None) -> Summary:
     summary.kernels_lost = not launched and any(map(LAUNCH_CALL.match, events.call_names))
     has_gpu_time = bool(events.work) and not summary.kernels_lost
 
-    for number in sorted({gpu for gpu, _ in events.work} or events.samples):
-        work = Work(events, number) if events.work else None
-        samples = events.samples[number]() if number in events.samples else None
-        if work or samples:
-            summary.gpus[number] = whole_span.describe(events, number, work, samples)
-        if samples and not (work or events.tree.threads or summary.kernels_lost):
-            from_metrics.add(summary, number, summary.gpus[number], samples)
-        del samples
-        if work is not None:
-            timeline = _of_gpu(events, work, step)
-            summary.timelines += [timeline] * has_gpu_time
-            if events.recorded:
-                summary.ended_mid_job |= work.last > events.recorded[1] - _AT_THE_END_NS
+    for number in sorted({gpu for gpu, _ in events.work}):
+        work = Work(events, number)
+        summary.timelines += [_of_gpu(events, work, step)] * has_gpu_time
+        if events.recorded:
+            summary.ended_mid_job |= work.last > events.recorded[1] - _AT_THE_END_NS
+    for number in [] if events.work else sorted(events.samples):
+        if samples := events.samples[number]():
+            summary.gpus[number] = whole_span.of_samples(events, number, samples)
+            if not (events.tree.threads or summary.kernels_lost):
+                from_metrics.add(summary, number, summary.gpus[number], samples)
     if not has_gpu_time:
         summary.timelines += [_of_process(events, pid, step) for pid in events.tree.threads]
     _count(events)
@@ -48,23 +45,25 @@ def summarise(events: Events, step: str | None) -> Summary:
 
 def _of_gpu(events: Events, work: Work, step: str | None) -> Timeline:
     pid = work.pids[0]
-    calls = Calls(events, pid)
-    found = steps.find(events, pid, work, calls.synchronizing[0], step)
-    cut = cells.cut(events, pid, work, found)
-    timeline = _timeline(work.gpu, pid, found, cut)
-    labels, gpu = Labels(cut), events.summary.gpus[work.gpu]
+    with ThreadPoolExecutor(1) as beside:  # numpy works without Python's lock
+        described = beside.submit(whole_span.of_work, events, work)
+        calls = Calls(events, pid)
+        found = steps.find(events, pid, work, calls.synchronizing[0], step)
+        cut = cells.cut(events, pid, work, found)
+        timeline, labels = _timeline(work.gpu, pid, found, cut), Labels(cut)
 
-    def add_what_the_cpu_did() -> None:
-        union = work.busy()
-        timeline.waiting = calls.waiting_in(cut, union) if calls.recorded else None
-        timeline.idle_calls = calls.while_idle(cut, union)
-        whole_span.charge_idle_time(gpu, events, work, union)
+        def add_what_the_cpu_did() -> None:
+            union = work.busy()
+            timeline.waiting = calls.waiting_in(cut, union) if calls.recorded else None
+            timeline.idle_calls = calls.while_idle(cut, union)
+            whole_span.charge_idle_time(described.result(), events, work, union)
 
-    with ThreadPoolExecutor(1) as pool:  # numpy works without Python's lock
-        beside = pool.submit(add_what_the_cpu_did)
+        added = beside.submit(add_what_the_cpu_did)
         busy.label(events, work, labels)
         gaps = idle.label(events, work, calls, found.loop, labels)
-        beside.result()
+        _add_drawings(timeline, events, found, cut, work, gaps)
+        added.result()
+    gpu = events.summary.gpus[work.gpu] = described.result()
     labels.store(work.kinds, events.summary.paths, timeline)
     if found.loop:
         counts = timeline.work.columns["count"].sum(axis=0)[cut.roles[cut.blocks] == Role.STEP]
@@ -77,7 +76,6 @@ def _of_gpu(events: Events, work: Work, step: str | None) -> Timeline:
     users = {user for _, user in events.work}
     others = [] if events.summary.timelines else sorted(events.tree.threads.keys() - users)
     _add_ranges(timeline, events, [pid, *others], found, cut, calls.waiting)
-    _add_drawings(timeline, events, found, cut, work, gaps)
     return timeline
 
 

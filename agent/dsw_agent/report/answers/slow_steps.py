@@ -22,15 +22,18 @@ def of(track: Track) -> SlowSteps | None:
     if not track.is_step.any():
         return None
     lengths = track.lengths[track.is_step]
-    median = float(np.median(lengths))
-    usual = np.full(len(track.lengths), median)
-    if len(lengths) >= _ENOUGH_FOR_A_TREND:  # the late steps of a slowdown are all slow
-        thirds = np.array_split(lengths, 3)
-        nearby = np.repeat(list(map(np.median, thirds)), list(map(len, thirds)))
-        usual[track.is_step] = np.maximum(nearby, median)
-    if not (slow := track.is_step & (track.lengths > SLOW_FACTOR * usual)).any():
+    median = track.quantiles[0] if track.is_step.all() else float(np.median(lengths))
+    # The late steps of a slowdown are all slow, so each third has its own usual length.
+    parts = np.array_split(lengths, 3 if len(lengths) >= _ENOUGH_FOR_A_TREND else 1)
+    usual = [max(float(np.median(part)), median) for part in parts]
+    found = [part > SLOW_FACTOR * ns for part, ns in zip(parts, usual, strict=True)]
+    slow = track.is_step.copy()
+    slow[track.is_step] = np.concatenate(found)
+    if not slow.any():
         return None
-    excess = float((track.lengths - usual)[slow].sum())
+    excess = sum(
+        float((part[rows] - ns).sum()) for part, rows, ns in zip(parts, found, usual, strict=True)
+    )
     growth = {
         label: max(0.0, float(ns[slow].sum() - ns[track.is_step & ~slow].mean() * slow.sum()))
         for label, ns in track.labels.items()

@@ -10,7 +10,7 @@ from dsw_agent.report.answers.recording import GpuId, Part
 from dsw_agent.report.answers.track import Stretch, Track
 from dsw_agent.report.names import nanoseconds
 from dsw_agent.report.steps.turns import LENGTH_FACTOR
-from dsw_agent.report.summary.arrays import Integers, Mask
+from dsw_agent.report.summary.arrays import Integers, Mask, sums_by
 from dsw_agent.report.summary.segment import Role, Timeline
 from dsw_agent.report.timeline.cells import start_up_steps
 
@@ -107,8 +107,7 @@ class _Series:
         has_start = self.main and self.main.source != "metrics"
         start_up = self._mark_start_up(timelines, roles) if has_start else 0
 
-        lengths = np.concatenate([np.diff(each.edges) for each in timelines])
-        time = np.bincount(np.concatenate(roles), lengths, len(Role))
+        time = np.sum(list(map(_time_by_role, timelines, roles)), axis=0)
         self.in_loops = 1 - time[Role.NO_LOOP] / max(time.sum() - time[Role.OPENING], 1)
         self.left_out = [f"{start_up} step{'s' * (start_up > 1)} of start-up"] * (start_up > 0) + [
             f"{nanoseconds(time[role])} {words}"
@@ -128,7 +127,7 @@ class _Series:
         return _track(self._stretches, cells, self.step) or Track(self._stretches, self.step)
 
     def _roles(self, timeline: Timeline, later: bool) -> Integers:
-        roles = timeline.roles.astype(np.int64)
+        roles = timeline.roles.copy()
         if later:
             roles[roles == Role.OPENING] = Role.NO_LOOP
         if self.main and timeline.step and not _same_loop(self.main, timeline):
@@ -162,6 +161,12 @@ class _Series:
 def _durations(timeline: Timeline) -> Integers:
     durations: Integers = np.diff(timeline.edges)[timeline.roles == Role.STEP]
     return durations
+
+
+def _time_by_role(timeline: Timeline, roles: Integers) -> Integers:
+    firsts = np.flatnonzero(np.diff(roles, prepend=roles[:1] - 1))  # of each run of one role
+    lengths = np.diff(timeline.edges[np.append(firsts, len(roles))])
+    return sums_by(roles[firsts], lengths, len(Role))
 
 
 def _same_loop(one: Timeline, other: Timeline) -> bool:

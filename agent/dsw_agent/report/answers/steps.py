@@ -8,7 +8,7 @@ import numpy as np
 from dsw_agent.errors import UsageError
 from dsw_agent.report import range_names
 from dsw_agent.report.answers.steady_state import SteadyState
-from dsw_agent.report.answers.track import Track
+from dsw_agent.report.answers.track import Track, quantiles
 from dsw_agent.report.model import Drawing, ProcessSteps, Range, SlowStep, StepPoint, Steps
 from dsw_agent.report.summary.arrays import Floats, Integers, Mask
 from dsw_agent.report.summary.segment import MAX_BLOCKS, USES
@@ -42,18 +42,17 @@ def steps(steady: SteadyState) -> Steps | None:
         return None
     by_segment: list[tuple[float, float] | None] = [None] * len(steady.parts)
     for track in steady.with_steps:  # each rank can have files of its own
-        for number, stretch in enumerate(track.stretches):
+        for stretch, rows in zip(track.stretches, track.rows, strict=True):
             if track is lead or by_segment[stretch.place] is None:
-                by_segment[stretch.place] = _quantiles(track.lengths[track.stretch_of == number])
-    overall = {track: _quantiles(track.lengths) for track in steady.with_steps}
+                by_segment[stretch.place] = quantiles(track.lengths[rows])
     processes = {(track.id.host, track.id.rank, track.pid): track for track in steady.with_steps}
     return Steps(
         name=lead.step or "step",
         source=steady.source,
         count=len(lead.lengths),
         mean_ns=_mean(lead.lengths),
-        median_ns=overall[lead][0],
-        p95_ns=overall[lead][1],
+        median_ns=lead.quantiles[0],
+        p95_ns=lead.quantiles[1],
         max_ns=int(lead.lengths.max()),
         slowest=[
             SlowStep(int(lead.numbers[n]), lead.started(n), int(lead.lengths[n]), place(lead, n))
@@ -66,7 +65,7 @@ def steps(steady: SteadyState) -> Steps | None:
             ProcessSteps(
                 pid,
                 len(track.lengths),
-                *overall[track],
+                *track.quantiles,
                 _mean(track.lengths),
                 host,
                 rank,
@@ -113,12 +112,11 @@ def table(track: Track) -> list[list[object]]:
 
 def drawings(track: Track) -> tuple[Drawing | None, Drawing | None]:
     """The steps that were drawn: the nearest to the median, and the slowest if it is another."""
-    drawn = []
-    for number, stretch in enumerate(track.stretches):
-        for cell, drawing in stretch.timeline.drawings.items():
-            for index in np.flatnonzero((track.stretch_of == number) & (track.cell == cell)):
-                drawn.append(Drawing(drawing.duration_ns, drawing.lanes, int(track.numbers[index])))
-    median = np.median(track.lengths)
+    drawn = [
+        Drawing(drawing.duration_ns, drawing.lanes, int(track.numbers[index]))
+        for index, drawing in track.by_index(lambda each: each.drawings).items()
+    ]
+    median, _ = track.quantiles
     typical = min(drawn, key=lambda each: abs(each.duration_ns - median), default=None)
     slowest = max(drawn, key=lambda each: each.duration_ns, default=None)
     return typical, None if slowest is typical else slowest
@@ -169,9 +167,3 @@ def _slowest(lengths: Integers) -> list[int]:
 
 def _mean(lengths: Integers) -> float:
     return round(float(lengths.mean()), 1)
-
-
-def _quantiles(lengths: Integers) -> tuple[float, float]:
-    """The median and p95."""
-    median, high = np.percentile(lengths, [50, 95]).round(1).tolist()
-    return median, high

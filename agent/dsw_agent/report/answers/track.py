@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from itertools import accumulate, pairwise
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from dsw_agent.report.summary.arrays import Floats, Integers, Mask
 from dsw_agent.report.summary.segment import Blocks, Role, Timeline
 
 Row = dict[str, Integers]  # by column, with a value for each block
+Value = TypeVar("Value")
 
 
 class Stretch(NamedTuple):
@@ -28,8 +30,8 @@ class Stretch(NamedTuple):
         return np.diff(self.timeline.blocks, append=len(self.timeline.roles))
 
     @property
-    def cells(self) -> Integers:
-        return np.flatnonzero(np.repeat(self.blocks, self.sizes))
+    def cells(self) -> Mask:
+        return np.repeat(self.blocks, self.sizes)
 
 
 class Track:
@@ -39,11 +41,13 @@ class Track:
         self.id: GpuId = part.id_of(timeline.gpu)
         self.pid = timeline.pid
         self._cells = [stretch.cells for stretch in stretches]
+        counts = [int(np.count_nonzero(cells)) for cells in self._cells]
+        # For each stretch, its cells' places in the track:
+        self.rows = [slice(*pair) for pair in pairwise(accumulate(counts, initial=0))]
         # For each cell:
         self.lengths = self._joined(lambda each: np.diff(each.edges))
         self.is_step: Mask = self._joined(lambda each: each.roles) == Role.STEP
-        self.stretch_of = np.repeat(np.arange(len(stretches)), list(map(len, self._cells)))
-        self.cell = np.concatenate(self._cells)  # its place in its timeline
+        self.stretch_of = np.repeat(np.arange(len(stretches), dtype=np.int32), counts)
         # For each block:
         sizes = [stretch.sizes[stretch.blocks] for stretch in stretches]
         self.block_stretch = np.repeat(np.arange(len(stretches)), list(map(len, sizes)))
@@ -74,7 +78,7 @@ class Track:
     def numbers(self) -> Integers:
         """The job's own numbers for its steps, or else a count from 0."""
         own = self._joined(lambda each: each.numbers)
-        increase = np.diff(own)[np.diff(self.stretch_of) == 0] > 0
+        increase = np.concatenate([own[rows][1:] > own[rows][:-1] for rows in self.rows])
         if own.min() >= 0 and (not len(increase) or increase.mean() > 0.5):
             return own
         counted, before = [], 0
@@ -87,9 +91,10 @@ class Track:
     @cached_property
     def seconds(self) -> Floats:
         """When each cell began, counted from the start of its segment."""
-        origins = np.array([stretch.part.summary.origin_ns for stretch in self.stretches])
-        seconds: Floats = (self._joined(lambda each: each.edges) - origins[self.stretch_of]) / 1e9
-        return seconds
+        starts = self._joined(lambda each: each.edges[:-1])
+        for stretch, rows in zip(self.stretches, self.rows, strict=True):
+            starts[rows] -= stretch.part.summary.origin_ns
+        return starts / 1e9
 
     def started(self, index: int) -> float | None:
         began = self.stretches[self.stretch_of[index]].part.summary.started
@@ -97,7 +102,24 @@ class Track:
 
     def grew(self, index: int) -> str | None:
         """The range that made a step slow; "" if none did, and None if that is not known."""
-        return self.stretches[int(self.stretch_of[index])].timeline.grew.get(int(self.cell[index]))
+        return self._grew.get(index)
+
+    def by_index(self, found: Callable[[Timeline], dict[int, Value]]) -> dict[int, Value]:
+        """What the timelines keep for a few of their cells, by those cells' places in the track."""
+        return {
+            int(rows.start + np.count_nonzero(cells[:cell])): value
+            for stretch, rows, cells in zip(self.stretches, self.rows, self._cells, strict=True)
+            for cell, value in found(stretch.timeline).items()
+            if cells[cell]
+        }
+
+    @cached_property
+    def _grew(self) -> dict[int, str]:
+        return self.by_index(lambda each: each.grew)
+
+    @cached_property
+    def quantiles(self) -> tuple[float, float]:
+        return quantiles(self.lengths)
 
     def key(self, path: str) -> str:
         """A path from the step on. A range around the steps is missing from most segments."""
@@ -159,3 +181,9 @@ class Track:
 
 def is_under(label: str, outer: str) -> bool:
     return f"{label}/".startswith(f"{outer}/")
+
+
+def quantiles(lengths: Integers) -> tuple[float, float]:
+    """The median and p95."""
+    median, high = np.percentile(lengths, [50, 95]).round(1).tolist()
+    return median, high

@@ -34,11 +34,12 @@ class Spool:
     def add(self, key: Hashable, **columns: NDArray[Any]) -> None:
         if (size := sum(array.nbytes for array in columns.values())) + self._size > IN_MEMORY_BYTES:
             require(self._space, size)
-        self._file.seek(self._size)
         piece = {}
-        for name, array in columns.items():
-            piece[name] = self._size, len(array), array.dtype
-            self._size += self._file.write(np.ascontiguousarray(array).data.cast("B"))
+        with self._lock:
+            self._file.seek(self._size)
+            for name, array in columns.items():
+                piece[name] = self._size, len(array), array.dtype
+                self._size += self._file.write(np.ascontiguousarray(array).data.cast("B"))
         self._pieces.setdefault(key, []).append(piece)
 
     def pieces(self, key: Hashable, *columns: str) -> Iterator[list[NDArray[Any]]]:
@@ -56,7 +57,7 @@ class Spool:
                 table = [np.concatenate(pair) for pair in zip(waiting, table, strict=True)]
             if np.any(table[0][1:] < table[0][:-1]):
                 order = np.argsort(table[0], kind="stable")
-                table = [column[order] for column in table]
+                table = [column.take(order) for column in table]
             ready = len(table[0])
             if place < len(firsts):  # no later piece has anything before its own first row
                 ready = int(np.searchsorted(table[0], firsts[place][0]))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dsw_agent.report.kernel_classes import is_communication
 from dsw_agent.report.read.events import Events
-from dsw_agent.report.summary.arrays import Integers, Mask, distinct, groups
+from dsw_agent.report.summary.arrays import Integers, Mask, distinct, groups, made_ahead
 from dsw_agent.report.summary.intervals import LONG_AGO, Union
 
 COMPUTE, COMMUNICATION, COPY = range(3)  # places in `USES`
@@ -38,9 +38,9 @@ class Work:
     def pieces(self, *columns: str) -> Iterator[list[NDArray[Any]]]:
         return self._spool.pieces(self._key, *columns)
 
-    def load(self, column: str, rows: Mask | Integers | None = None) -> NDArray[Any]:
+    def load(self, column: str, rows: Mask | None = None) -> NDArray[Any]:
         whole = self._spool.load(self._key, column)
-        return whole if rows is None else whole[rows]
+        return whole if rows is None or rows.all() else whole[rows]
 
     def has(self, use: int) -> bool:
         return bool(self.counts[self.uses == use].any())
@@ -76,7 +76,7 @@ class Work:
 
     def _sort(self, launches: dict[int, "_Launches"]) -> None:
         names = "start", "end", "kind", "stream", "size", "pid", "correlation"
-        for *columns, ids in self._spool.in_order(("work", self.gpu), *names):
+        for *columns, ids in made_ahead(self._spool.in_order(("work", self.gpu), *names)):
             table = dict(zip(names, columns, strict=False))
             starts = table["start"]
             table["end"] = np.maximum(starts, table["end"])

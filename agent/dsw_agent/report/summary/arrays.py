@@ -1,6 +1,7 @@
 """Array helpers that the whole summary uses."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Name = TypeVar("Name", bound=Hashable)
+Part = TypeVar("Part")
 
 ROWS_PER_CHUNK = 1 << 15
 
@@ -111,3 +113,12 @@ def places_among(edges: Integers, moments: Integers) -> Integers:
     first, after = np.searchsorted(edges, [moments.min(), moments.max()], side="right")
     places: Integers = first + np.searchsorted(edges[first:after], moments, side="right")
     return places
+
+
+def made_ahead(parts: Iterator[Part]) -> Iterator[Part]:
+    """A second thread makes each part while the one before is used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, parts, None)
+        while (part := coming.result()) is not None:
+            coming = pool.submit(next, parts, None)
+            yield part

@@ -31,10 +31,6 @@ class Union:
         self._totals = np.cumsum(ends, out=ends)  # the time covered up to each interval's end
 
     @property
-    def total(self) -> int:
-        return int(self._totals[-1]) if len(self.starts) else 0
-
-    @property
     def ends(self) -> Integers:
         return self.starts + np.diff(self._totals, prepend=0)
 

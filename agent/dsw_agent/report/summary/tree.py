@@ -10,7 +10,6 @@ from dsw_agent.report.summary.arrays import (
     Integers,
     Numbering,
     groups,
-    order_by,
     places_among,
     running_total,
     sums_by,
@@ -117,17 +116,15 @@ class Tree:
         on the main thread: PyTorch launches the backward pass from a thread of its own.
         """
         sums = {key: np.zeros(len(self.paths), np.int64) for key in values}
-        by_thread = order_by(tids, times)
-        sorted_tids = tids[by_thread]
-        for tid, calls in self.threads[pid].items():
-            if tid == pid:
-                order = np.argsort(times, kind="stable")
-            else:
-                order = by_thread[slice(*np.searchsorted(sorted_tids, [tid, tid + 1]))]
-            first = np.searchsorted(times[order], calls.starts)
-            after = np.searchsorted(times[order], calls.ends)
+        threads = self.threads[pid]
+        by_thread = dict(groups(tids)) if threads.keys() - {pid} else {}
+        by_thread[pid] = slice(None)
+        for tid in threads.keys() & by_thread.keys():
+            calls, rows = threads[tid], by_thread[tid]
+            order = np.argsort(moments := times[rows], kind="stable")
+            first, after = np.searchsorted(moments[order], [calls.starts, calls.ends])
             for key, column in values.items():
-                totals = running_total(column[order])
+                totals = running_total(column[rows][order])
                 sums[key] += sums_by(calls.paths, totals[after] - totals[first], len(self.paths))
         return sums
 

@@ -15,26 +15,27 @@ from dsw_agent.report.summary.segment import Device, Gpu
 IDLE_KEYS = ("idle_before", "idle_during", "idle_after")  # as BEFORE, DURING and AFTER
 
 
-def describe(events: Events, number: int, work: Work | None, samples: Samples | None) -> Gpu:
-    parts = _parts(events, work, samples)
-    gpu = Gpu(
-        events.devices.get(number, Device()), np.diff(parts), pid=work.pids[0] if work else None
-    )
-    if samples is not None:
-        sums = samples.sums(parts[:-1], parts[1:])
-        gpu.metrics = {m: np.stack([sums[m], sums[SAMPLED]]) for m in samples.values}
-    if work is not None:
-        for pid in events.tree.threads.keys() & work.pids:
-            _attribute_launches(gpu, events, work, pid, samples)
-        if samples is not None and not events.samples_joined:
-            gpu.traffic = _traffic(events, work, samples)
+def of_work(events: Events, work: Work) -> Gpu:
+    samples = events.samples[work.gpu]() if work.gpu in events.samples else None
+    gpu = _described(events, work.gpu, _parts(events, work.first, work.last), samples)
+    gpu.pid = work.pids[0]
+    for pid in events.tree.threads.keys() & work.pids:
+        _attribute_launches(gpu, events, work, pid, samples)
+    if samples is not None and not events.samples_joined:
+        gpu.traffic = _traffic(events, work, samples)
     return gpu
+
+
+def of_samples(events: Events, number: int, samples: Samples) -> Gpu:
+    """For a recording with no kernels and no copies."""
+    first = int(samples.times[0])
+    return _described(events, number, _parts(events, first, first), samples)
 
 
 def charge_idle_time(gpu: Gpu, events: Events, work: Work, busy: Union) -> None:
     """To the main threads of the processes that have most of their work on this GPU."""
     main_gpu = {pid: number for (number, pid), _ in reversed(events.work.most_common())}
-    parts = _parts(events, work, None)
+    parts = _parts(events, work.first, work.last)
     for pid in work.pids:
         if main_gpu[pid] == work.gpu and (calls := events.tree.threads.get(pid, {}).get(pid)):
             for key, since, until in zip(IDLE_KEYS, parts, parts[1:], strict=False):
@@ -44,11 +45,16 @@ def charge_idle_time(gpu: Gpu, events: Events, work: Work, busy: Union) -> None:
                 _add(gpu.ranges, {key: sums_by(calls.paths, idle, len(events.tree.paths))})
 
 
-def _parts(events: Events, work: Work | None, samples: Samples | None) -> Integers:
+def _described(events: Events, number: int, parts: Integers, samples: Samples | None) -> Gpu:
+    gpu = Gpu(events.devices.get(number, Device()), np.diff(parts))
+    if samples is not None:
+        sums = samples.sums(parts[:-1], parts[1:])
+        gpu.metrics = {m: np.stack([sums[m], sums[SAMPLED]]) for m in samples.values}
+    return gpu
+
+
+def _parts(events: Events, first: int, last: int) -> Integers:
     """The segment's start, the GPU's first and last activity, and the segment's end."""
-    first = last = int(samples.times[0]) if samples else 0
-    if work is not None:
-        first, last = work.first, work.last
     since, until = events.recorded or (first, last)
     return np.array([min(since, first), first, last, max(until, last)])
 
@@ -56,8 +62,10 @@ def _parts(events: Events, work: Work | None, samples: Samples | None) -> Intege
 def _attribute_launches(
     gpu: Gpu, events: Events, work: Work, pid: int, samples: Samples | None
 ) -> None:
-    rows = (work.uses != COPY)[work.load("kind")] & (work.load("pid") == pid)
-    rows &= work.load("launched") != UNKNOWN
+    pieces = work.pieces("kind", "pid", "launched")
+    rows = np.concatenate(
+        [(work.uses[kinds] != COPY) & (pids == pid) & (at != UNKNOWN) for kinds, pids, at in pieces]
+    )
     starts, ends = work.load("start", rows), work.load("end", rows)
     values = {"kernel_ns": ends - starts, "launches": np.ones_like(starts)}
     if samples is not None:

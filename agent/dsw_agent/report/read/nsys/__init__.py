@@ -8,7 +8,7 @@ from pathlib import Path
 from dsw_agent.report.inputs import Unreadable
 from dsw_agent.report.read.events import Events
 from dsw_agent.report.read.nsys import activity, nvtx, origin, tables
-from dsw_agent.report.read.nsys.export import Column, Export
+from dsw_agent.report.read.nsys.export import Export
 from dsw_agent.report.read.nsys.metrics import Metrics
 from dsw_agent.report.read.nsys.sqlite import SqliteExport
 from dsw_agent.report.summary.segment import Device, Summary
@@ -76,7 +76,8 @@ def _read(export: Export, into: Events) -> None:
     into.cuts_steps = True
     origin.read(export, into.summary)
     nvtx.read(export, into)
-    metrics = Metrics(export, into.spool, alone=not _has_work(export))
+    has_work = any(export.has_rows(work.table) for work in tables.WORK)
+    metrics = Metrics(export, into.spool, alone=not has_work)
     into.samples = {gpu: partial(metrics.load, gpu) for gpu in metrics.gpus}
     columns = "id", "name", "memoryBandwidth", "smCount", "computeMajor"
     for number, name, *figures, bus_id in export.rows("TARGET_INFO_GPU", *columns, "busLocation"):
@@ -84,13 +85,6 @@ def _read(export: Export, into: Events) -> None:
         into.devices[number] = Device(name or "", peak, multiprocessors, major, str(bus_id or ""))
     activity.read(export, into)
     _read_diagnostics(export, {pid for _, pid in into.work}, into.summary)
-
-
-def _has_work(export: Export) -> bool:
-    present = (work.table for work in tables.WORK if work.table in export.tables)
-    return any(
-        len(chunk[0]) for table in present for chunk in export.chunks(table, Column("start"))
-    )
 
 
 def _read_clock(export: Export, into: Summary) -> tuple[int, int] | None:

@@ -1,6 +1,6 @@
 """Reads what ran on the GPUs and what the CPU called."""
 
-from functools import cache, partial, reduce
+from functools import cache, partial
 
 import numpy as np
 
@@ -30,11 +30,10 @@ def _read_work(export: Export, work: tables.Work, into: Events) -> None:
 
     columns = [*_TIMES, work.key]
     columns += [Column(name, 0) for name in ("globalPid", "deviceId", "streamId", "correlationId")]
-    for starts, ends, keys, processes, devices, streams, ids, *more in export.chunks(
-        work.table, *columns, *work.size, *work.memories
+    for starts, ends, keys, processes, devices, streams, ids, sizes, *memories in export.chunks(
+        work.table, *columns, work.size, *work.memories
     ):
-        sizes = reduce(np.multiply, more[: len(work.size)] or [np.zeros_like(starts)])
-        pageable = np.any([memory == 0 for memory in more[len(work.size) :]], axis=0)
+        pageable = np.any([memory == 0 for memory in memories], axis=0)
         kinds = into.kinds.of_ids(keys << 1 | pageable, kind_of)
         for key, rows in groups(pids_of(processes) << 16 | devices & 0xFFFF):
             pid, device = divmod(key, 1 << 16)

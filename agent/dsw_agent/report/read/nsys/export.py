@@ -14,12 +14,16 @@ class Column(NamedTuple):
     default: int | None = None  # for a null or an absent column; without one, those are errors
     texts: Numbering[str] | None = None  # turns a column of text into numbers, and null into ""
     near: str | None = None  # an earlier column; the short difference is quicker to read
+    times: tuple[str, ...] = ()  # columns that multiply it; the product is quicker to read too
 
 
 class Export(ABC):
     """A table that is absent has no rows, since nsys omits most empty tables."""
 
     tables: set[str]
+
+    @abstractmethod
+    def has_rows(self, table: str) -> bool: ...
 
     @abstractmethod
     def rows(self, table: str, *columns: str) -> list[tuple[Any, ...]]:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,12 @@ class ParquetExport(Export):
     def close(self) -> None:
         pa.default_memory_pool().release_unused()
 
+    def has_rows(self, table: str) -> bool:
+        if table not in self.tables:
+            return False
+        with self._open(table) as file:
+            return bool(file.metadata.num_rows)
+
     def rows(self, table: str, *columns: str) -> list[tuple[Any, ...]]:
         if table not in self.tables:
             return []
@@ -44,11 +50,11 @@ class ParquetExport(Export):
             for column in columns:
                 if column.default is None and column.name not in present:
                     raise Unreadable(f"its table {table} has no column {column.name}")
-            names = {column.name for column in columns} | ({only[0]} if only else set())
-            names &= set(present)
+            names = {name for column in columns for name in (column.name, *column.times)}
+            names = (names | ({only[0]} if only else set())) & set(present)
             size = 4 * arrays.ROWS_PER_CHUNK
             for batch in file.iter_batches(size, columns=sorted(names), use_threads=False):
-                chunk = [_integers(table, batch, column) for column in columns]
+                chunk = [_product(table, batch, column) for column in columns]
                 if only:
                     values = _integers(table, batch, Column(only[0], -1))
                     rows = np.flatnonzero(np.logical_or.reduce([values == v for v in only[1]]))
@@ -82,6 +88,12 @@ def _listed(array: Any) -> list[Any]:
     parts = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
     raws = (raw for part in parts for raw in part.view(binary).to_pylist())
     return [None if raw is None else decoded(raw) for raw in raws]
+
+
+def _product(table: str, batch: Any, column: Column) -> Integers:
+    factors = column, *(Column(name, 1) for name in column.times)
+    product: Integers = reduce(np.multiply, (_integers(table, batch, each) for each in factors))
+    return product
 
 
 def _integers(table: str, batch: Any, column: Column) -> Integers:

@@ -1,9 +1,10 @@
 """Reads an nsys export in SQLite, without writing to it or beside it."""
 
 import contextlib
+import itertools
 import sqlite3
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ THREADS = 2  # SQLite works without Python's lock, so they read ahead while a ch
 class SqliteExport(Export):
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._connection = self._connect()
+        self._connection = self._connect(decoded)
+        self._readers = [self._connect(bytes) for _ in range(THREADS + 1)]  # one for each chunk
         self.tables = {name for (name,) in self._query("SELECT name FROM sqlite_master")}
         # SQLite notices missing pages by itself, but reads a cut last page as zeros.
         ((page_size,),) = self._query("PRAGMA page_size")
@@ -29,7 +31,11 @@ class SqliteExport(Export):
             raise Unreadable("the database is truncated")
 
     def close(self) -> None:
-        self._connection.close()
+        for connection in (self._connection, *self._readers):
+            connection.close()
+
+    def has_rows(self, table: str) -> bool:
+        return table in self.tables and bool(self._query(f"SELECT 1 FROM {table} LIMIT 1"))
 
     def rows(self, table: str, *columns: str) -> list[tuple[Any, ...]]:
         if table not in self.tables:
@@ -46,28 +52,18 @@ class SqliteExport(Export):
         present = self._columns(table)
         # A list as text is parsed three times as fast as one Python object for each cell.
         asked = [c for c in columns if c.texts is None and (c.name in present or c.default is None)]
-        lists = [f"group_concat({_integer(c, present)})" for c in asked]
+        lists = ", ".join(f"group_concat({_integer(c, present)})" for c in asked)
         wanted = " OR ".join(f"{only[0]} = {int(value)}" for value in only[1]) if only else "1"
         sources = (f"FROM {table} WHERE {span} AND ({wanted})" for span in self._spans(table))
         with ThreadPoolExecutor(THREADS) as pool:
             ahead: deque[tuple[str, Future[list[Integers]]]] = deque()
-            for source in sources:
-                ahead.append((source, pool.submit(self._integers, table, lists, source)))
+            for source, reader in zip(sources, itertools.cycle(self._readers)):
+                query = f"SELECT {lists} {source}"
+                ahead.append((source, pool.submit(_integers, reader, table, query)))
                 if len(ahead) > THREADS:
                     yield from self._completed(columns, asked, *ahead.popleft())
             while ahead:
                 yield from self._completed(columns, asked, *ahead.popleft())
-
-    def _integers(self, table: str, lists: list[str], source: str) -> list[Integers]:
-        with contextlib.closing(self._connect()) as connection:
-            connection.text_factory = bytes
-            connection.execute(f"PRAGMA mmap_size = {1 << 40}")
-            ((count, *texts),) = _run(connection, f"SELECT count(*), {', '.join(lists)} {source}")
-        with contextlib.suppress(ValueError):
-            parsed = [np.fromstring(text or b"", np.int64, sep=",") for text in texts]
-            if all(len(array) == count for array in parsed):
-                return parsed
-        raise Unreadable(f"its table {table} has rows with missing values")
 
     def _completed(
         self,
@@ -80,7 +76,7 @@ class SqliteExport(Export):
         found = dict(zip((column.name for column in asked), integers.result(), strict=True))
         if not (size := len(found[asked[0].name])):
             return
-        for name, default, texts, near in columns:
+        for name, default, texts, near, _ in columns:
             if texts is not None:
                 rows = self._query(f"SELECT coalesce(CAST({name} AS TEXT), '') {source}")
                 found[name] = texts.of(text for (text,) in rows)
@@ -109,12 +105,22 @@ class SqliteExport(Export):
     def _query(self, query: str) -> list[Any]:
         return _run(self._connection, query)
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self, text_factory: Callable[[bytes], object]) -> sqlite3.Connection:
         # `immutable` takes no lock and makes no journal, so read-only and network folders work.
         self._path.open("rb").close()  # for an error that names the cause
-        connection = sqlite3.connect(f"{self._path.as_uri()}?mode=ro&immutable=1", uri=True)
-        connection.text_factory = decoded
+        uri = f"{self._path.as_uri()}?mode=ro&immutable=1"
+        connection = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        connection.text_factory = text_factory
         return connection
+
+
+def _integers(connection: sqlite3.Connection, table: str, query: str) -> list[Integers]:
+    (texts,) = _run(connection, query)
+    with contextlib.suppress(ValueError):
+        parsed = [np.fromstring(text or b"", np.int64, sep=",") for text in texts]
+        if len(set(map(len, parsed))) == 1:  # a list leaves a null out
+            return parsed
+    raise Unreadable(f"its table {table} has rows with missing values")
 
 
 def _integer(column: Column, promises: dict[str, tuple[bool, bool]]) -> str:
@@ -123,6 +129,8 @@ def _integer(column: Column, promises: dict[str, tuple[bool, bool]]) -> str:
     value = column.name if is_integer else f"CAST({column.name} AS INTEGER)"
     if not is_required and column.default is not None:
         value = f"coalesce({value}, {column.default})"
+    for factor in promises.keys() & column.times:
+        value += f" * {_integer(Column(factor, 1), promises)}"
     return f"{value} - {_integer(Column(column.near), promises)}" if column.near else value
 
 

@@ -34,7 +34,7 @@ class Work(NamedTuple):
     table: str
     key: Column  # the integer that tells one name from another
     kind: Callable[[Export, int], Kind]
-    size: tuple[Column, ...] = ()  # multiplied
+    size: Column = Column("bytes", 0)
     memories: tuple[Column, ...] = ()  # 0 in one of them is pageable memory
 
 
@@ -57,7 +57,7 @@ WORK = (
         "CUPTI_ACTIVITY_KIND_KERNEL",
         Column("demangledName"),
         lambda export, key: Kind("kernels", export.string(key)),
-        (Column("gridX", 0), Column("gridY", 1), Column("gridZ", 1)),
+        Column("gridX", 0, times=("gridY", "gridZ")),
     ),
     Work(
         "CUPTI_ACTIVITY_KIND_GRAPH_TRACE",
@@ -68,14 +68,14 @@ WORK = (
         "CUPTI_ACTIVITY_KIND_MEMCPY",
         Column("copyKind"),
         _copy,
-        (Column("bytes"),),
+        Column("bytes"),
         (Column("srcKind", -1), Column("dstKind", -1)),
     ),
     Work(
         "CUPTI_ACTIVITY_KIND_MEMSET",
         Column("value", 0),
         lambda *_: Kind("memory", "[CUDA memset]"),
-        (Column("bytes"),),
+        Column("bytes"),
     ),
 )
 CALLS = (
