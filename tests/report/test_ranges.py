@@ -51,7 +51,7 @@ def test_pieces_keep_every_instant_and_lie_between_two_edges(intervals, edges):
     edges = np.array(sorted(edges), np.int64)
     _, opens, closes, places = cut(*without_overlap(starts, ends, -1), edges)
     instants = [(t, n) for a, b, n in zip(opens, closes, places, strict=True) for t in range(a, b)]
-    assert instants == [(t, np.count_nonzero(edges <= t)) for t in covered]
+    assert sorted(instants) == [(t, np.count_nonzero(edges <= t)) for t in covered]
 
 
 @given(INTERVALS)

@@ -1,3 +1,5 @@
+import contextlib
+import sqlite3
 import statistics
 
 import numpy as np
@@ -6,9 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dsw_agent.profiling.manifest import Manifest, Segment
+from dsw_agent.report.read.nsys.export import Column
+from dsw_agent.report.read.nsys.parquet import ParquetExport
+from dsw_agent.report.read.nsys.sqlite import SqliteExport
 from dsw_agent.report.summary import arrays
 from dsw_agent.report.summary.tally import Tally
-from report.exports import EPOCH, Export
+from report.exports import EPOCH, Export, to_parquet
 from report.reporting import by_name, report_of
 
 EVENTS = st.tuples(st.sampled_from("abc"), st.integers(0, 5) | st.integers(0, 10**12))
@@ -160,3 +165,23 @@ def test_reports_recorded_side_by_side_have_no_drift_and_cover_their_time_once(t
     report = report_of(tmp_path)
     assert report["drift"] is None
     assert (report["coverage"]["recorded_seconds"], report["coverage"]["share"]) == (11, 1)
+
+
+@pytest.mark.parametrize("durations", [[7, 7, 7], [7, 7, 77], [77, 77, 7], [7, 8, 7], [-7, -7]])
+def test_a_column_that_only_begins_by_repeating_is_read_whole(tmp_path, durations):
+    with Export(tmp_path / "a.sqlite") as export:
+        export.kernels("k", 1000 * np.arange(len(durations)), np.array(durations))
+    (row,) = report_of(tmp_path)["kernels"]
+    assert (row["count"], row["total_ns"]) == (len(durations), sum(durations))
+
+
+@pytest.mark.parametrize("as_parquet", [False, True])
+def test_a_kernels_blocks_are_the_product_of_its_grid(tmp_path, as_parquet):
+    path = tmp_path / "a.sqlite"
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute("CREATE TABLE kernels (gridX INTEGER, gridY INTEGER)")
+        database.execute("INSERT INTO kernels VALUES (2, 3), (5, NULL), (2147483647, 65535)")
+    export = ParquetExport(to_parquet(path, tmp_path / "a")) if as_parquet else SqliteExport(path)
+    with contextlib.closing(export):
+        ((blocks,),) = export.chunks("kernels", Column("gridX", 0, times=("gridY", "gridZ")))
+    assert blocks.tolist() == [6, 5, 2147483647 * 65535]

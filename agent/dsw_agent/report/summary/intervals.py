@@ -63,14 +63,20 @@ def without_overlap(starts: Integers, ends: Integers, reached: int) -> tuple[Int
 
 
 def cut(starts: Integers, ends: Integers, edges: Integers) -> tuple[Integers, ...]:
-    """Cut intervals at the edges. For each piece: its interval, start, end and the edges before."""
+    """Cut intervals at the edges. For each piece: its interval, start, end and the edges before.
+
+    The first pieces of all intervals come first.
+    """
     first = places_among(edges, starts)
-    extra = np.maximum(places_among(edges, ends - 1) - first, 0)
-    if not extra.any():
-        return np.arange(len(starts)), starts, ends, first
-    rows = np.repeat(np.arange(len(starts)), extra + 1)
-    within = np.arange(len(rows)) - (np.cumsum(extra + 1) - extra - 1)[rows]
-    places = first[rows] + within
-    opens = np.where(within > 0, edges[places - 1], starts[rows])
-    closes = np.where(within < extra[rows], edges[places.clip(max=len(edges) - 1)], ends[rows])
-    return rows, opens, closes, places
+    whole = np.arange(len(starts)), starts, ends, first
+    limits = edges.take(first, mode="clip") if len(edges) else ends
+    if not len(long := np.flatnonzero((ends > limits) & (first < len(edges)))):
+        return whole
+    extra = places_among(edges, ends[long] - 1) - first[long]
+    rows = np.repeat(long, extra)
+    places = first[rows] + 1 + np.arange(len(rows)) - np.repeat(np.cumsum(extra) - extra, extra)
+    closes = np.where(places < len(edges), edges.take(places, mode="clip"), ends[rows])
+    later = rows, edges[places - 1], np.minimum(closes, ends[rows]), places
+    pieces = tuple(map(np.concatenate, zip(whole, later, strict=True)))
+    pieces[2][long] = limits[long]
+    return pieces

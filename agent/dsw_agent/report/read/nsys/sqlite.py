@@ -117,10 +117,18 @@ class SqliteExport(Export):
 def _integers(connection: sqlite3.Connection, table: str, query: str) -> list[Integers]:
     (texts,) = _run(connection, query)
     with contextlib.suppress(ValueError):
-        parsed = [np.fromstring(text or b"", np.int64, sep=",") for text in texts]
+        parsed = [_parsed(text or b"") for text in texts]
         if len(set(map(len, parsed))) == 1:  # a list leaves a null out
             return parsed
     raise Unreadable(f"its table {table} has rows with missing values")
+
+
+def _parsed(text: bytes) -> Integers:
+    """A process, a GPU or a stream is often the same in all rows, and then the text repeats."""
+    width = text.find(b",") + 1
+    if width and (len(text) + 1) % width == 0 and text.startswith(memoryview(text)[width:]):
+        return np.full((len(text) + 1) // width, int(text[: width - 1]))
+    return np.fromstring(text, np.int64, sep=",")
 
 
 def _integer(column: Column, promises: dict[str, tuple[bool, bool]]) -> str:
