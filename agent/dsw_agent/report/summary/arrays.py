@@ -13,7 +13,7 @@ Mask = NDArray[np.bool_]
 Name = TypeVar("Name", bound=Hashable)
 Part = TypeVar("Part")
 
-ROWS_PER_CHUNK = 1 << 15
+ROWS_PER_CHUNK = 1 << 16
 
 
 class Numbering(dict[Name, int]):

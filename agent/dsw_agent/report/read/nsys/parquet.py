@@ -52,7 +52,7 @@ class ParquetExport(Export):
                     raise Unreadable(f"its table {table} has no column {column.name}")
             names = {name for column in columns for name in (column.name, *column.times)}
             names = (names | ({only[0]} if only else set())) & set(present)
-            size = 4 * arrays.ROWS_PER_CHUNK
+            size = 2 * arrays.ROWS_PER_CHUNK
             for batch in file.iter_batches(size, columns=sorted(names), use_threads=False):
                 chunk = [_product(table, batch, column) for column in columns]
                 if only:
