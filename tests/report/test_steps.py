@@ -6,10 +6,11 @@ import pytest
 from dsw_agent.errors import UsageError
 from report import jobs
 from report.exports import EPOCH, MS, Export, Phase, train
-from report.jobs import ADAM, ADD, BF16, DOWN, MUL, NORM, SQRT, UP, Job, repeat
+from report.jobs import ADAM, ADD, BF16, DOWN, EMBED, MUL, NORM, SQRT, UP, Job, repeat
 from report.reporting import causes, report_of
 
 HEALTHY_MS = 18.73
+NORM_BACKWARD = "void at::native::GammaBetaBackwardCUDAKernel<float, float>(long, long)"
 with_and_without_ranges = pytest.mark.parametrize("ranges", [True, False])
 
 
@@ -227,6 +228,62 @@ def test_a_segment_that_is_shorter_than_a_step_has_none(tmp_path, since, until):
             if since <= start and end <= until:
                 export.kernels(name, start - since, end - start)
     assert "one step at most" in report_of(tmp_path)["no_steps"]
+
+
+def backward(job, layers):
+    with job.on_thread(1):
+        for _ in range(layers):
+            for name in (BF16, NORM_BACKWARD, BF16, MUL):
+                job.kernel(name, 500)
+
+
+def test_the_layers_of_a_backward_pass_are_no_steps(steps_of):
+    job = Job()
+    backward(job, 12)
+    assert steps_of(job) is None
+
+
+def test_both_passes_make_a_step_though_the_main_thread_launches_neither(steps_of):
+    def body(job, _):
+        with job.on_thread(2):
+            for name in (EMBED, NORM, BF16):
+                job.kernel(name, 1000)
+        backward(job, 1)
+
+    assert steps_of(repeat(12, body))["mean_ns"] == ms(5)
+
+
+def test_one_turn_that_holds_two_threads_does_not_make_layers_steps(steps_of):
+    job = Job()
+    for name in (BF16, NORM_BACKWARD):
+        job.kernel(name, 500)
+    with job.on_thread(1):
+        for name in (BF16, MUL):
+            job.kernel(name, 500)
+    backward(job, 11)
+    job.kernel(ADAM, 500)
+    assert steps_of(job) is None
+
+
+def test_a_kernel_that_runs_twice_in_a_step_does_not_halve_it(steps_of):
+    job = Job()
+    for part in range(3):  # a step and a half
+        job.kernel(SQRT, 100)
+        if part == 1:
+            job.kernel(ADAM, 100)
+            continue
+        job.copy(UP, 50, 1 << 20)
+        job.forward()
+    job.kernel(SQRT, 100)
+    assert steps_of(job)["mean_ns"] == ms(18.5)
+
+
+def test_loading_the_weights_before_a_single_step_is_no_loop_of_steps(steps_of):
+    job = Job()
+    for _ in range(300):
+        job.copy(UP, 5000, 10**8, pageable=True)
+    job.train()
+    assert steps_of(job) is None
 
 
 def test_the_late_steps_of_a_slowdown_are_not_slow_steps(tmp_path):

@@ -25,7 +25,7 @@ def main_loop(sequence: Sequence, first: int = 0) -> Turns | None:
     for inner in inside:
         if _is_the_step(sequence, inner, step):
             step = inner
-    step.holds_the_model = _has_both_passes(sequence, step) or any(
+    step.holds_the_model = step.mostly(sequence.column("tid"), _has_both_passes) or any(
         _fills(step, each) for each in nested
     )
     return step
@@ -62,10 +62,8 @@ def _is_the_step(sequence: Sequence, inner: Turns, outer: Turns) -> bool:
     return int(own.sum()) < OWN_FAMILIES and not (own & sequence.is_input).any()
 
 
-def _has_both_passes(sequence: Sequence, turns: Turns) -> bool:
+def _has_both_passes(tids: Integers) -> bool:
     """PyTorch launches the backward pass from a second thread."""
-    first = int(np.argmax(turns.regular))
-    tids = sequence.column("tid")[slice(*turns.anchors[first : first + 2])]
     shares = np.unique(tids[tids != 0], return_counts=True)[1] / len(tids)
     return bool(sum(shares > 0.2) > 1)
 

@@ -16,7 +16,9 @@ from dsw_agent.report.summary.arrays import Integers
 MIN_FAMILIES = 3  # of a layer; fewer kernels that repeat are a benchmark's loop
 MIN_SHARE = 0.25  # of the unbroken work around it; a smaller loop is a part of something
 MIN_PAUSE = 0.2  # of a turn; the next layer is launched at once
-_TRAINING = re.compile(r"(?i)backward|bprop|bwd|[dw]grad|fmha_cutlassB|multi_tensor_apply")
+_BACKWARD = re.compile(r"(?i)backward|bprop|bwd|[dw]grad|fmha_cutlassB")
+_TRAINING = re.compile(f"{_BACKWARD.pattern}|multi_tensor_apply")
+_PYTORCH = re.compile("at::native::")
 
 
 def are_layers(
@@ -30,7 +32,7 @@ def are_layers(
         return True
     if turns.trains:
         return False
-    if _is_a_small_part(turns, sequence):
+    if _is_a_small_part(turns, sequence) or _only_copies_for_later_work(turns, sequence):
         return True
     if len(moments) > 2 * MAX_LAYERS:  # a layer can hold two turns
         return False
@@ -39,6 +41,8 @@ def are_layers(
         inside = np.count_nonzero((layer.ends >= first) & (layer.starts <= last))
         if len(moments) / 2 <= inside <= len(moments) + 1 and np.ptp(layer.numbers):
             return True
+    if _is_in_a_backward_pass(turns, sequence):
+        return True
     if turns.takes_input or turns.has_a_loss or turns.families.sum() < MIN_FAMILIES:
         return False
     for step in ranges.all(range_names.is_clearly_a_step):
@@ -63,6 +67,27 @@ def _is_a_small_part(turns: Turns, sequence: Sequence) -> bool:
     first = breaks[breaks <= turns.anchors[0]].max(initial=0)
     last = breaks[breaks > turns.anchors[-1]].min(initial=len(starts)) - 1
     return not turns.holds_the_model and turns.time < MIN_SHARE * int(starts[last] - starts[first])
+
+
+def _only_copies_for_later_work(turns: Turns, sequence: Sequence) -> bool:
+    """Such as the weights of a model, or the samples of a batch."""
+    if (turns.families & ~sequence.is_input).any():
+        return False
+    later = sequence.families_in(turns.anchors[-1], len(sequence.starts))
+    return bool(np.count_nonzero(later[~sequence.is_input]) >= MIN_FAMILIES)
+
+
+def _is_in_a_backward_pass(turns: Turns, sequence: Sequence) -> bool:
+    """PyTorch's own thread for that pass launches the whole turn. A step has a forward pass too."""
+    if turns.has_a_loss or not turns.families[sequence.families_named(_PYTORCH)].any():
+        return False
+    is_backward = np.array([bool(_BACKWARD.search(kind.name)) for kind in sequence.work.kinds])
+    if not turns.mostly(sequence.kinds, lambda kinds: bool(is_backward[kinds].any())):
+        return False
+    main = [0, *sequence.work.pids]  # 0 is an unknown thread
+    return turns.mostly(
+        sequence.column("tid"), lambda tids: tids[0] not in main and not np.ptp(tids)
+    )
 
 
 def _is_half_of_a_training_step(turns: Turns, sequence: Sequence) -> bool:

@@ -5,7 +5,7 @@ number of launches lies between its runs. Timing plays little part, since a step
 still a step.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +42,11 @@ class Turns:
     @property
     def count(self) -> int:
         return int(np.count_nonzero(self.regular))
+
+    def mostly(self, column: Integers, holds: Callable[[Integers], bool]) -> bool:
+        """Whether that is true of most turns. One turn can hold a part of something else."""
+        parts = [column[self.anchors[n] : self.anchors[n + 1]] for n in _sample(self.regular)]
+        return 2 * sum(map(holds, parts)) > len(parts)
 
     def overlaps(self, anchors: Integers) -> bool:
         return bool(self.anchors[0] < anchors[-1] and anchors[0] < self.anchors[-1])
@@ -100,6 +105,8 @@ def _regular_part(
     is_graph = sequence.work.kinds[sequence.kinds[anchors[0]]].table == "graphs"
     if np.mean(regular) < 0.6 or (usual * len(anchors) < _MIN_LAUNCHES and not is_graph):
         return None
+    if len(regular) > 1 and not np.any(regular[:-1] & regular[1:]):
+        return None  # long and short by turns: this kernel runs twice in a step
     trimmed = _trimmed(sequence, anchors, regular)
     return trimmed and (trimmed[0], usual, *trimmed[1:])
 
@@ -130,9 +137,7 @@ def _consist_of(sequence: Sequence, families: Mask, anchors: Integers) -> Mask:
 
 def _content(sequence: Sequence, anchors: Integers, regular: Mask) -> Mask | None:
     """The families of a turn, or None if the turns do different things."""
-    chosen = np.flatnonzero(regular)
-    chosen = chosen[:: 1 + len(chosen) // TURNS_CHECKED // 2 * 2]  # odd, for turns in pairs
-    counts = np.array([sequence.families_in(anchors[n], anchors[n + 1]) for n in chosen])
+    counts = np.array([sequence.families_in(anchors[n], anchors[n + 1]) for n in _sample(regular)])
     if len(counts) == 1:
         is_a_step = counts[0][sequence.is_optimizer | sequence.is_input | sequence.is_loss].any()
         alike = is_a_step and _comes_again(sequence, *anchors.tolist())
@@ -142,6 +147,11 @@ def _content(sequence: Sequence, anchors: Integers, regular: Mask) -> Mask | Non
         return None
     families: Mask = np.mean(counts > 0, axis=0) > 0.6
     return families
+
+
+def _sample(regular: Mask) -> Integers:
+    turns = np.flatnonzero(regular)
+    return turns[:: 1 + len(turns) // TURNS_CHECKED // 2 * 2]  # odd, for turns in pairs
 
 
 def _comes_again(sequence: Sequence, first: int, after: int) -> bool:
