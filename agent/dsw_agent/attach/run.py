@@ -66,9 +66,7 @@ class Run:
         record = new_manifest("attach", version, [], options.note, [g.name for g in self._gpus])
         record.missing = self.missing
         self.folder = RunFolder.take(names, record, options.max_disk)
-        self._listener, self.name = registry.claim(
-            names.folder.name.removesuffix(FOLDER_SUFFIX), False
-        )
+        self._listener, self.name = registry.claim(ended_runs.name_of(names.folder), False)
         ended_runs.remember(self.name, self.folder.path)
 
     @property

@@ -75,7 +75,7 @@ class Inputs:
 
     @property
     def to_read(self) -> list[Path]:
-        joined = self.joined
+        joined = set(self.joined)
         return [path for path in self.usable if path not in joined]
 
     @property

@@ -12,27 +12,30 @@ from dsw_agent.report.read.events import Events
 from dsw_agent.report.summary.samples import Samples
 
 
-def beside(report: Path, inputs: Inputs) -> list[Path]:
-    """The reports of metrics alone that may cover this one's time."""
-    own = inputs.sources[report]
-    return [
-        path
-        for path in inputs.joined
-        if (other := inputs.sources[path]).run == own.run
-        and (other.segment.started or 0) <= (own.segment.ended or np.inf)
-        and (own.segment.started or 0) <= (other.segment.ended or np.inf)
-    ]
-
-
 class JoinedMetrics:
-    def __init__(self, read: Callable[[Path], AbstractContextManager[Events]]) -> None:
-        self._read = read
+    def __init__(
+        self, inputs: Inputs, read: Callable[[Path], AbstractContextManager[Events]]
+    ) -> None:
+        self._sources, self._read = inputs.sources, read
+        self._joined = {path: inputs.sources[path] for path in inputs.joined}
         self._samples = lru_cache(2)(self._load)  # many short traces share one
 
-    def join(self, reports: list[Path], into: Events) -> None:
+    def beside(self, report: Path) -> list[Path]:
+        """The reports of metrics alone that may cover this one's time."""
+        own = self._sources[report]
+        return [
+            path
+            for path, other in self._joined.items()
+            if other.run == own.run
+            and (other.segment.started or 0) <= (own.segment.ended or np.inf)
+            and (own.segment.started or 0) <= (other.segment.ended or np.inf)
+        ]
+
+    def join(self, trace: Path, into: Events) -> None:
         if into.samples or into.summary.started is None or into.recorded is None:
             return
         found: dict[int, list[Samples]] = {}
+        reports = self.beside(trace)
         for report in reports:
             try:
                 loaded = self._samples(report)

@@ -11,7 +11,7 @@ from dsw_agent.report.inputs import Inputs, Unreadable, exports_of, needs_conver
 from dsw_agent.report.read import cache, ncu, nsys, torch
 from dsw_agent.report.read.convert import Conversions
 from dsw_agent.report.read.events import Events
-from dsw_agent.report.read.joined_metrics import JoinedMetrics, beside
+from dsw_agent.report.read.joined_metrics import JoinedMetrics
 from dsw_agent.report.read.spool import Spool
 from dsw_agent.report.summarise import summarise
 from dsw_agent.report.summary.segment import Summary
@@ -19,10 +19,10 @@ from dsw_agent.report.summary.segment import Summary
 
 class Reader:
     def __init__(self, inputs: Inputs, step: str | None) -> None:
-        self._inputs, self._step = inputs, step
+        self._step = step
         self._space = Space(Path(tempfile.gettempdir()))
         self._has_nsys = shutil.which("nsys") is not None
-        self._metrics = JoinedMetrics(self._events_of_metrics)
+        self._metrics = JoinedMetrics(inputs, self._events_of_metrics)
         self._conversions = Conversions(list(filter(self._is_due, inputs.to_read)), self._space)
 
     def close(self) -> None:
@@ -64,7 +64,7 @@ class Reader:
         return False
 
     def _key(self, source: Path, report: Path) -> str:
-        joined = (cache.key_of(each) for each in beside(report, self._inputs) if each.exists())
+        joined = (cache.key_of(each) for each in self._metrics.beside(report) if each.exists())
         return cache.key_of(source, self._step, *joined)
 
     def _cached(self, source: Path, report: Path) -> Summary:
@@ -80,7 +80,7 @@ class Reader:
             with self._conversions.of(source) as converted:
                 return ncu.read(converted)
         with self._events(source) as events:
-            self._metrics.join(beside(report, self._inputs), events)
+            self._metrics.join(report, events)
             return summarise(events, self._step)
 
     @contextlib.contextmanager
