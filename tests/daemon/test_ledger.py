@@ -87,6 +87,7 @@ def test_a_daemon_starts_on_a_ledger_that_it_cannot_write_and_resumes(agent):
         lambda data: data.replace(b'"memory"', b'"memory '),
     ],
 )
+@pytest.mark.long
 def test_a_damaged_ledger_is_set_aside_whole(agent, spoil):
     one_gap(agent)
     agent.stop()
@@ -126,6 +127,7 @@ def empty(*paths):
         pytest.param(lambda path: empty(*path.parent.iterdir()), 0, id="all emptied"),
     ],
 )
+@pytest.mark.long
 def test_files_lost_under_the_daemon_are_noticed_before_the_next_pause(agent, lose, gaps_kept):
     """While the daemon's log still holds every page, nothing is lost."""
     one_gap(agent)

@@ -9,6 +9,8 @@ from support import nvml
 from support.sandbox import GID, GROUP, UID
 from support.tools import DSW_AGENT, ROOT, until
 
+pytestmark = pytest.mark.long
+
 
 def test_a_healthy_instance_passes_every_check_and_no_pause_is_spent(machine, box):
     machine.nsys()
@@ -69,7 +71,6 @@ def test_a_socket_path_that_cannot_be_one(machine):
     report.has("daemon", "fault", "Not a directory", "$DSW_AGENT_SOCKET")
 
 
-@pytest.mark.long
 def test_a_frozen_daemon(machine, box):
     box.sh(f"kill -STOP {machine.serve()}")
     machine.doctor().has("daemon", "fault", "does not answer", "kill -CONT")

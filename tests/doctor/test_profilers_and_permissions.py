@@ -11,6 +11,8 @@ from support.nsight import NO_CPU_DATA
 from support.sandbox import UID
 from support.tools import DSW_AGENT, until
 
+pytestmark = pytest.mark.long
+
 ONLY_PERFMON = ["setpriv", "--bounding-set=-sys_admin"]
 AS_IN_DOCKER = ["setpriv", "--bounding-set=-sys_admin,-perfmon"]
 

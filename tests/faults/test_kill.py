@@ -9,6 +9,8 @@ import pytest
 from faults.held_run import HeldRun, freeze, kill, thaw
 from support.tools import gone, until
 
+pytestmark = pytest.mark.long
+
 MARGIN = 2
 BOUND = MARGIN + 2
 

@@ -9,6 +9,8 @@ import pytest
 from faults.held_run import HeldRun, kill
 from support.tools import until
 
+pytestmark = pytest.mark.long
+
 MARGIN = 2
 
 
@@ -128,7 +130,6 @@ def test_a_resume_that_died_with_the_daemon_is_made_again(agent):
     assert [pause["ended_by"] for pause in agent.amperf.pauses] == ["agent"]
 
 
-@pytest.mark.long
 def test_with_the_daemon_dead_for_good_the_client_keeps_its_deadline_and_the_pause_expires(
     make_agent, held_run
 ):

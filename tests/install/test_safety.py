@@ -10,6 +10,8 @@ from install.managers import CONFIG, daemons
 from support.sandbox import GID, UID
 from support.tools import ROOT
 
+pytestmark = pytest.mark.long
+
 AMPERFD, VENV = "/run/amperf/bin/amperfd", "/run/venv"
 PACKAGES = f"{VENV}/lib/python{sysconfig.get_python_version()}/site-packages"
 

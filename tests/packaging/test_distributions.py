@@ -46,7 +46,6 @@ def git_url(repository):
 
 @pytest.mark.long
 @pytest.mark.needs("git", "python3.10", "python3.13")
-@pytest.mark.timeout(400)
 @pytest.mark.parametrize(
     ("python", "source", "with_demo"),
     [

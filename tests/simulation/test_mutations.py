@@ -7,6 +7,8 @@ from simulation.checker.slots import Slots
 from simulation.mutants import MUTANTS, broken
 from simulation.world import World
 
+pytestmark = pytest.mark.long
+
 # Few worlds show these faults. Starting at one that does only saves time.
 FIRST_SEEDS = {
     "ends a gap on a resume that failed": 16,

@@ -11,9 +11,6 @@ from simulation.checker import Broken
 from simulation.scenario import Scenario
 from simulation.world import World
 
-# In the last two, the daemon is frozen as a planned hold begins, and just after a restart.
-SEEDS = (*range(300), 3408, 5392)
-
 # A world in which these never came up would prove little.
 SITUATIONS = (
     "slots in a shared window",
@@ -52,9 +49,16 @@ SITUATIONS = (
 )
 
 
+# In the last two, the daemon is frozen as a planned hold begins, and just after a restart.
+@pytest.mark.parametrize("seed", [*range(10), 3408, 5392])
+def test_no_promise_is_broken(seed):
+    assert World(seed).run().checker.seen
+
+
+@pytest.mark.long
 def test_no_promise_is_broken_in_worlds_that_meet_every_kind_of_trouble():
     seen, scenarios = collections.Counter(), []
-    for seed in SEEDS:
+    for seed in range(300):
         world = World(seed).run()
         seen += world.checker.seen
         scenarios.append(world.scenario)

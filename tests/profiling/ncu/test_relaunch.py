@@ -7,7 +7,7 @@ import pytest
 from dsw_agent.host.processes import look_up
 from support.tools import cli, until
 
-pytestmark = pytest.mark.needs("ncu")
+pytestmark = [pytest.mark.needs("ncu"), pytest.mark.long]
 
 
 def ranges(bench):
@@ -15,7 +15,6 @@ def ranges(bench):
     return [(int(each.get("launch-skip", 0)), int(each.get("launch-count", 0))) for each in flags]
 
 
-@pytest.mark.long
 def test_every_launch_is_recorded_once_with_one_range_per_window(bench, brief_windows):
     bench.script({"stall_after": 10}, {}, launches=30)
     result = bench.profile("--relaunch --wait 0 -- ncu -o out true")
@@ -29,7 +28,6 @@ def test_every_launch_is_recorded_once_with_one_range_per_window(bench, brief_wi
     assert not Path("out.ncu-rep").exists()  # it would show a part as the whole
 
 
-@pytest.mark.long
 def test_a_lost_report_is_made_up_for_within_the_users_skip_and_count(bench, brief_windows):
     bench.script({"stall_after": 10, "on_signal": "truncate"}, {}, launches=99)
     result = bench.profile("--relaunch -- ncu -s 5 -c 12 -o out true")
@@ -66,7 +64,6 @@ def test_a_window_that_reaches_no_launch_stops_the_run(bench, brief_windows):
     assert ": ncu finished no launch after skipping 3" in result.stderr
 
 
-@pytest.mark.long
 def test_two_lost_reports_in_a_row_stop_the_run(bench, brief_windows):
     lost = {"on_signal": "truncate"}
     bench.script(lost | {"stall_after": 10}, lost | {"stall_after": 2}, launches=30)

@@ -10,7 +10,7 @@ from jupyter_client import KernelManager
 from support.nsight import NO_CPU_DATA
 from support.tools import cli, gone, until
 
-pytestmark = pytest.mark.needs("nsys")
+pytestmark = [pytest.mark.needs("nsys"), pytest.mark.long]
 
 
 class Notebook:

@@ -9,7 +9,7 @@ import pytest
 from support.nsight import job
 from support.tools import cli, until
 
-pytestmark = pytest.mark.needs("nsys")
+pytestmark = [pytest.mark.needs("nsys"), pytest.mark.long]
 
 CRASHED = "Connection to Agent lost. This is most likely a bug. Internal reason: End of file"
 
@@ -119,7 +119,6 @@ def test_a_launch_that_was_given_up_never_starts_the_job(lab):
     assert Path("starts").read_text() == "\n"
 
 
-@pytest.mark.long
 def test_a_report_that_is_never_finished_is_given_up_and_the_job_continues(lab, monkeypatch):
     """A frozen job makes nsys wait half a minute for its data. Patience is cut to less."""
     Path("sitecustomize.py").write_text(
