@@ -191,10 +191,10 @@ def test_with_no_right_to_read_the_job_it_says_how_to_get_it_and_goes_on(box):  
 
 
 @pytest.mark.long
-def test_real_stacks_line_up_with_a_gpus_clock_within_a_step_of_25_ms(jobs, attach):
+def test_real_stacks_line_up_with_a_gpus_clock_within_a_step(jobs, attach):
     """The job notes when it computes, and a GPU's metrics are made to be busy just then."""
     job = jobs.start("timed")
-    run = attach("--time=5s", job.pid)
+    run = attach("--time=10s", job.pid)
     assert run.wait() == 0 and jobs.end() == [0]
     moments = np.loadtxt(jobs.folder / "computed").ravel()
     doings = list(zip(itertools.cycle([FORWARD, LOAD]), np.diff(moments), strict=False))

@@ -13,15 +13,17 @@ from pathlib import Path
 
 RANK = os.environ.get("RANK", "0")
 COMPUTED = []
+# A busy machine wakes py-spy up to 0.1 s late, so timed steps are far longer than that.
+STEP_SECONDS = 2 if "timed" in sys.argv else 0.025
 
 
 def load():
-    time.sleep(0.015)
+    time.sleep(0.6 * STEP_SECONDS)
 
 
 def compute():
     began = time.time()
-    while time.time() < began + 0.01:
+    while time.time() < began + 0.4 * STEP_SECONDS:
         pass
     COMPUTED.append(f"{began} {time.time()}\n")
 
