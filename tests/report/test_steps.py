@@ -255,12 +255,12 @@ def test_both_passes_make_a_step_though_the_main_thread_launches_neither(steps_o
 
 def test_one_turn_that_holds_two_threads_does_not_make_layers_steps(steps_of):
     job = Job()
-    for name in (BF16, NORM_BACKWARD):
-        job.kernel(name, 500)
-    with job.on_thread(1):
-        for name in (BF16, MUL):
+    for layer in range(12):
+        for name in (BF16, NORM):
             job.kernel(name, 500)
-    backward(job, 11)
+        with job.on_thread(1 if layer == 0 else 0):
+            for name in (BF16, MUL):
+                job.kernel(name, 500)
     job.kernel(ADAM, 500)
     assert steps_of(job) is None
 

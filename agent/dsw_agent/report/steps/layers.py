@@ -81,7 +81,7 @@ def _is_in_a_backward_pass(turns: Turns, sequence: Sequence) -> bool:
     """PyTorch's own thread for that pass launches the whole turn. A step has a forward pass too."""
     if turns.has_a_loss or not turns.families[sequence.families_named(_PYTORCH)].any():
         return False
-    is_backward = np.array([bool(_BACKWARD.search(kind.name)) for kind in sequence.work.kinds])
+    is_backward = sequence.kinds_named(_BACKWARD)
     if not turns.mostly(sequence.kinds, lambda kinds: bool(is_backward[kinds].any())):
         return False
     main = [0, *sequence.work.pids]  # 0 is an unknown thread

@@ -52,8 +52,11 @@ class Sequence:
         """How often each family runs."""
         return np.bincount(self.family_of[self.kinds[first:after]], minlength=self._families)
 
+    def kinds_named(self, pattern: re.Pattern[str]) -> Mask:
+        return np.array([bool(pattern.search(kind.name)) for kind in self.work.kinds], bool)
+
     def families_named(self, pattern: re.Pattern[str]) -> Mask:
         """Those whose kernels all match."""
-        others = [not pattern.search(kind.name) for kind in self.work.kinds]
+        others = ~self.kinds_named(pattern)
         matching: Mask = np.bincount(self.family_of, others, self._families) == 0
         return matching
