@@ -6,11 +6,11 @@ import signal
 import pytest
 from hypothesis import settings
 
-from support import nsight
-from support.agent import Agent
-from support.tools import missing_tool
+pytest.register_assert_rewrite("prefix.comparison", "support")
 
-pytest.register_assert_rewrite("prefix.comparison")
+from support import nsight  # noqa: E402
+from support.agent import Agent  # noqa: E402
+from support.tools import missing_tool  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -131,6 +132,23 @@ class Lab:
         wrapper.chmod(0o755)
         self.nsys = str(wrapper)
 
+    def spoil_importer(self, script):
+        """The same for the program with which nsys makes a report. In `script`, `fail "$@"` has
+        the real one fail. nsys looks for it beside its own file, so that must be a copy."""
+        host, copy = Path(self.nsys).resolve().parents[1], self.path / "host"
+        shutil.copytree(host, copy, copy_function=os.symlink)
+        (nsys := copy / "target-linux-x64/nsys").unlink()
+        self.nsys = str(shutil.copy(self.nsys, nsys))
+        (importer,) = copy.glob("*/QdstrmImporter")
+        real = shlex.quote(str(importer.resolve()))
+        importer.unlink()
+        importer.write_text(
+            f"#!/bin/sh\ncd {shlex.quote(str(self.path))}\n"
+            f'fail() {{ head -c 3000 "$2" > cut; shift 2; exec {real} --input-file cut "$@"; }}\n'
+            f'[ "$1" = --version ] || {{ {script}\n}}\nexec {real} "$@"\n'
+        )
+        importer.chmod(0o755)
+
     def with_gpus(self, agent, **settings):
         """From now on nsys has GPUs, whose counters are busy whenever AMPerf collects."""
         self.nsys = nsys_gpu.install(self.path / "gpu", self.nsys, agent.amperf, **settings)
@@ -156,7 +174,7 @@ class Lab:
     def processes(self):
         """Those that this test started, directly or not, and that are alive."""
         found = []
-        for process in psutil.process_iter(["environ"]):
+        for process in psutil.process_iter(["environ", "cmdline"]):
             variables = process.info["environ"] or {}
             is_marked = variables.get("DSW_TEST_LAB") == str(self.path)
             # An nsys with no job has little more than a TMPDIR of its own.
@@ -177,21 +195,25 @@ class Lab:
         return self.process("--start-agent")
 
     def until_no_process_is_left(self):
-        def is_ours(process):
-            with contextlib.suppress(psutil.Error):
-                return "serve" not in process.cmdline()
+        def left():
+            lines = (process.info["cmdline"] or [] for process in self.processes())
+            return [line for line in lines if "serve" not in line]
 
-        until(lambda: not any(map(is_ours, self.processes())))
+        try:
+            until(lambda: not left())
+        except AssertionError:
+            pytest.fail(f"still running: {left()}")
 
     def until_nothing_is_left(self):
-        """nsys's empty lock files are shared by all its sessions, and stay."""
+        """nsys's table and its empty locks are shared by all its sessions, and stay. So does a
+        4 kB stub, if a helper crashes unseen while the line is checked."""
         self.until_no_process_is_left()
         if any("nsys crashed" in run.stderr for run in self.runs):
             return  # that leaves a few small files, which bear no mark of their run
         files = [path for path in self.temp.rglob("*") if path.is_file()]
-        assert [
-            path for path in files if "SessionManager" not in path.name and path.stat().st_size
-        ] == []
+        stay = ("NSys-SessionManager", "NSys-agent-instance")
+        left = [path for path in files if path.stat().st_size and not path.name.startswith(stay)]
+        assert left == []
 
 
 @pytest.fixture

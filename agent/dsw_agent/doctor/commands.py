@@ -34,9 +34,7 @@ class Commands:
         return self.spawn(*command).finish()
 
     def end_all(self) -> None:
-        while self._family.members():
-            self._family.signal(signal.SIGKILL)
-            time.sleep(0.02)
+        self._family.kill()
 
 
 class Started:

@@ -5,12 +5,14 @@ Profilers' helpers leave the process tree, so a command is known by a mark in it
 
 import contextlib
 import os
+import signal
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 _FORKED_WITHOUT_EXEC = 0x40  # a flag in /proc/PID/stat
 _EXEC_SECONDS = 0.5
+_KILL_SECONDS = 10  # a process that is stuck in a driver does not die
 _SHELLS = ("sh", "dash", "bash", "zsh", "busybox")
 _MARK = "DSW_AGENT_MARK_"
 
@@ -198,6 +200,13 @@ class Family:
 
     def signal(self, number: int) -> None:
         send(self.members(), number)
+
+    def kill(self) -> None:
+        """Returns once all are gone, with any that they started meanwhile."""
+        until = time.monotonic() + _KILL_SECONDS
+        while (members := self.members()) and time.monotonic() < until:
+            send(members, signal.SIGKILL)
+            time.sleep(0.02)
 
     def _marked(self, process: Process) -> bool:
         return f"{self._mark}=".encode() in _environment(process.pid)

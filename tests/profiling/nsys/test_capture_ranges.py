@@ -88,23 +88,44 @@ def test_a_range_that_never_fires_is_named_as_the_cause(lab):
     assert "recorded nothing: no capture range fired" in run.stderr.splitlines()[-1]
 
 
-@pytest.mark.parametrize(("count", "pause"), [(7, 4), pytest.param(36, 8, marks=pytest.mark.long)])
+@pytest.mark.parametrize(("count", "pause"), [(9, 6), pytest.param(36, 8, marks=pytest.mark.long)])
 def test_ranges_that_repeat_are_all_kept_while_slots_come_and_go(lab, make_agent, count, pause):
     agent = make_agent(max_pause=pause, margin=2, evict_after=60).start()
     lab.with_gpus(agent)
-    run = lab.profile(flags=f"{REPEAT} {METRICS}", job=job(*["hot=0.4", "steady=0.3"] * count))
-    assert run.wait() == 0
+    ranges = ["hot=0.4", "steady=0.3"] * count
+    run = lab.profile(flags=f"{REPEAT} {METRICS}", job=job(*ranges, "until=end"))
+    until(lambda: sum(segment["metrics_only"] for segment in run.segments("ok")) >= 2, 120)
+    assert run.finish() == 0
 
     assert numbers_in(run) == list(range(1, count + 1))
     assert [segment["warning"] for segment in ranges_of(run)] == [None] * count
     assert Path(f"out.{count}.nsys-rep").exists()
     agent.settled()
     metrics = [segment for segment in run.segments("ok") if segment["metrics_only"]]
-    assert len(metrics) >= 2 and agent.amperf.breaches == []
+    assert agent.amperf.breaches == []
     for segment in metrics:
         assert any(p["started"] <= segment["started"] <= p["ended"] for p in agent.amperf.pauses)
     assert lab.metrics_at_each_start().count(None) == 1  # it was armed once
     lab.until_nothing_is_left()
+
+
+@pytest.mark.long
+def test_a_range_without_a_report_is_named_and_the_others_keep_their_numbers(lab, server):
+    lab.spoil_importer(
+        'case "$*" in *.2.nsys-rep*) fail "$@";;\n'
+        '  *.3.nsys-rep*) [ -e failed ] || { touch failed; fail "$@"; }; esac'
+    )
+    run = lab.profile(flags=REPEAT, job=server)
+    for number in (1, 2, 3):
+        fire(number)
+    assert run.finish() == 7
+
+    assert Path("failed").exists() and numbers_in(run) == [1, 3]
+    assert [segment["status"] for segment in run.segments()] == ["ok", "failed", "ok"]
+    raw = run.folder / "segment-002.qdstrm"
+    assert f"its raw data is in {raw}." in run.stderr and raw.exists()
+    assert sorted(map(str, Path().glob("out.*.nsys-rep"))) == ["out.1.nsys-rep", "out.3.nsys-rep"]
+    assert Path("out.3.nsys-rep").read_bytes() == (run.folder / "segment-003.nsys-rep").read_bytes()
 
 
 @pytest.mark.parametrize("fault", ["refuses", "drops the metrics"])

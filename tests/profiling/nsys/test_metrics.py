@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import shlex
 import shutil
 import signal
 import sqlite3
@@ -60,6 +61,20 @@ def test_a_stripped_segment_holds_the_metrics_and_nobodys_environment(lab, agent
     assert not any(b"hunter2" in path.read_bytes() for path in FOLDER.iterdir())
     assert {path.stat().st_mode & 0o777 for path in FOLDER.iterdir()} == {0o600}
     assert json.loads(cli("report", "--json", FOLDER).stdout)["segments"][0]["problem"] is None
+    lab.until_nothing_is_left()
+
+
+@pytest.mark.long
+def test_a_failed_import_and_a_process_that_lingers_cost_nothing(lab, agent):
+    """nsys's launcher can outlive it, and then writes into the TMPDIR that was just removed."""
+    lab.spoil_importer('[ -e failed ] || { touch failed; fail "$@"; }')
+    lingers = 'while :; do mkdir -p "$TMPDIR"; echo 1 > "$TMPDIR/status"; sleep 0.05; done'
+    lab.spoil_nsys(f'case "$*" in *--trace=none*) setsid -f sh -c {shlex.quote(lingers)}; esac')
+    lab.with_gpus(agent)
+    assert start(lab, 0.5).wait(60) == 0
+
+    assert Path("failed").exists()
+    assert [segment.status for segment in manifest.load(FOLDER).segments] == ["ok"]
     lab.until_nothing_is_left()
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support.nsight import job
+from support.nsight import CURRENT, job, nsight
 from support.tools import cli, until
 
 pytestmark = [pytest.mark.needs("nsys"), pytest.mark.long]
@@ -55,6 +55,31 @@ def test_a_helper_that_nsys_has_lost_is_ended_and_the_job_is_recorded(lab, each_
     assert run.finish() == 7
     assert "first" in run.names(*run.segments("ok"))
     lab.until_no_process_is_left()
+
+
+@pytest.mark.parametrize("command", ["profile", "launch"])
+def test_no_process_of_a_try_that_crashed_stays(lab, command):
+    """As nsys's launcher does, when the helper dies just as the job is started."""
+    lab.spoil_nsys(
+        f'if [ "$1" = {command} -a "$2" != --help -a ! -e crashed ]; then touch crashed\n'
+        f"  setsid -f sleep 600; echo {CRASHED}; exit 1\n"
+        "fi"
+    )
+    assert lab.profile("--trace-only", job=job("range=x")).wait() == 0
+    assert Path("crashed").exists()
+    lab.until_nothing_is_left()
+
+
+def test_a_helper_that_was_killed_leaves_no_file(lab):
+    run = lab.profile("--trace-only")
+    run.until_recording()
+    helper = lab.nsys_helper()
+    (stub,) = lab.temp.rglob(f"NSys-agent-instance-{helper.pid}-*")
+    helper.kill()
+    run.until_said("the job continues")
+    assert run.finish() == 7
+    lab.until_nothing_is_left()
+    assert not stub.exists()
 
 
 def test_a_crashed_agent_that_nobody_reaps_does_not_block_the_next_try(lab, each_nsys):
@@ -106,10 +131,15 @@ def test_an_nsys_that_always_crashes_is_given_up(lab, command):
 
 
 def test_a_launch_that_was_given_up_never_starts_the_job(lab):
+    """Not even one that has shed the mark by which the others are ended."""
+    late = (
+        'touch escaped; for _ in $(seq 1500); do [ -e starts ] || sleep 0.1; done; "$@"; touch end'
+    )
     lab.spoil_nsys(
         'if [ "$1" = launch -a "$2" != --help -a ! -e late ]; then touch late\n'
         '  while [ "${1##*/}" != bash ]; do shift; done\n'
-        '  (until [ -e starts ]; do sleep 0.1; done; "$@"; touch end) &\n'
+        f'  env -i PATH="$PATH" setsid -f sh -c {shlex.quote(late)} sh "$@"\n'
+        "  until [ -e escaped ]; do sleep 0.1; done\n"
         f"  echo {CRASHED}; exit 1\n"
         "fi"
     )
@@ -158,6 +188,37 @@ def test_a_report_lost_to_a_reused_id_gets_its_cause_and_remedy(lab):
     run = lab.profile("--trace-only --segment 1s --max-segments 1")
     assert "raise kernel.pid_max" in run.until_segments(1, "failed")[0]["problem"]
     assert run.finish() == 7
+
+
+@pytest.mark.parametrize("version", ["2024.1.1", CURRENT])
+def test_a_report_that_the_importer_fails_on_once_is_made_again(lab, version):
+    lab.nsys = nsight(version).nsys
+    lab.spoil_importer('[ -e failed ] || { touch failed; fail "$@"; }')
+    lab.spoil_nsys("")  # the importer is found behind a script too
+    run = lab.profile("--trace-only", job=job("range=x"))
+    assert run.wait() == 0
+    assert Path("failed").exists()
+    assert [run.names(segment) for segment in run.segments("ok")] == [{"x"}]
+    assert Path("out.nsys-rep").exists() and not list(run.folder.glob("*.qdstrm"))
+    assert (run.folder / "segment-001.nsys-rep").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_report_that_cannot_be_made_keeps_its_data_and_gives_the_reason_in_words(lab):
+    dump = (
+        "Import Failed with unexpected exception: main.cpp(34): Throw in function Importer\n"
+        + 'Items {\n  Type: OriginalFile\n  Value: "AnalysisStatus.cpp"\n}\n' * 20
+        + 'Items {\n  Type: ErrorText\n  Value: "Wrong event order."\n}\n'
+    )
+    Path("dump").write_text(dump)
+    lab.spoil_importer('(fail "$@"); code=$?; cat dump >&2; exit $code')
+    run = lab.profile("--trace-only", job=job("range=x"))
+    assert run.wait() == 0
+    raw = run.folder / "segment-001.qdstrm"
+    assert run.segments("failed")[0]["problem"] == (
+        "nsys wrote no report, and said: Importer error status: Importation failed. "
+        f"File is corrupted. Wrong event order; its raw data is in {raw}"
+    )
+    assert raw.stat().st_size > 0
 
 
 def test_a_job_that_crashes_as_nsys_stops_marks_its_segment_and_nsys_is_named(lab):

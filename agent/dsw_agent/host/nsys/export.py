@@ -1,5 +1,6 @@
-"""Has nsys export a report, without filling the disk."""
+"""Has nsys make one file from another, without filling the disk."""
 
+import math
 import os
 import re
 import shutil
@@ -32,12 +33,31 @@ def export(
     words = [program, "export", "--quiet=true", "--force-overwrite=true", f"--type={kind}"]
     if names := ",".join(tables):
         words.append(f"--tables={names}")
+    _make([*words, f"--output={target}", str(report)], target, spare_bytes, environment)
+
+
+def import_raw(
+    importer: Path, raw: Path, target: Path, spare_bytes: Callable[[], float], patience: float
+) -> None:
+    """Makes a report of a `.qdstrm` file. It stops and fails as `export` does."""
+    words = [str(importer), "--input-file", str(raw), "--output-file", str(target)]
+    _make(words, target, spare_bytes, os.environ, patience)
+
+
+def _make(
+    words: list[str],
+    target: Path,
+    spare_bytes: Callable[[], float],
+    environment: Mapping[str, str],
+    patience: float = math.inf,
+) -> None:
+    until = time.monotonic() + patience
     # In a shared TMPDIR, nsys deletes the files of another version's live session.
     with tempfile.TemporaryDirectory(prefix="dsw-agent-export-") as temp:
         private = {**environment, "TMPDIR": temp, "LC_ALL": "C"}
-        call = Call([*words, f"--output={target}", str(report)], private)
+        call = Call(words, private)
         try:
-            while call.is_running() and spare_bytes() >= 0:
+            while call.is_running() and spare_bytes() >= 0 and time.monotonic() < until:
                 time.sleep(_WATCH_SECONDS)
         finally:
             call.kill()

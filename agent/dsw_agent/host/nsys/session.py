@@ -14,6 +14,7 @@ import re
 import signal
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from dsw_agent.host import processes
@@ -158,6 +159,13 @@ class Session:
                 if all(theirs.environment.get(key) == ours.get(key) for key in ("TMPDIR", MARK)):
                     found.append(processes.look_up(pid))
         return list(filter(None, found))
+
+    def find_importer(self) -> Path | None:
+        """The program that makes its reports. The helper shows where it is, since the `nsys`
+        on PATH is often a script."""
+        running = filter(None, (processes.setting(helper.pid) for helper in self.helpers()))
+        homes = (Path(each.program).parent.parent for each in running)
+        return next((path for home in homes for path in home.glob("*/QdstrmImporter")), None)
 
     def _read(self, listing: Call) -> None:
         self._listed_at = time.monotonic()

@@ -16,7 +16,7 @@ from dsw_agent.errors import AgentError, UsageError
 from dsw_agent.host.nsys.call import PATIENCE_SECONDS, Call, one_line
 from dsw_agent.host.nsys.export import export
 from dsw_agent.host.nsys.session import Session
-from dsw_agent.host.processes import Setting
+from dsw_agent.host.processes import Family, Setting
 from dsw_agent.profiling import command, failures
 
 OLDEST_VERSION = (2023, 1)
@@ -96,8 +96,7 @@ class Nsys:
         return Call([self.path, *words], self.environment).result(patience)
 
     def session(self, environment: dict[str, str], name: str | None = None) -> Session:
-        """By default it has a new name, which `doctor` knows as ours."""
-        name = f"dsw-agent-{os.urandom(6).hex()}" if name is None else name
+        name = _new_session_name() if name is None else name
         return Session(name, Setting(self.path, os.curdir, environment, os.getuid(), os.getgid()))
 
     # Its flags.
@@ -143,10 +142,12 @@ class Nsys:
         """What `nsys profile` prints for these flags, with no job to start."""
 
         def ask() -> str:
-            session = self.session(dict(self.environment))
-            ours = f"--session-new={session.name}", "--force-overwrite=true"
-            output = self.run("profile", *flags, *ours, _NO_SUCH_JOB)[1]
-            session.kill()  # a helper that nsys has lost would stay for ever
+            family = Family()
+            ours = f"--session-new={_new_session_name()}", "--force-overwrite=true"
+            words = [self.path, "profile", *flags, *ours, _NO_SUCH_JOB]
+            call = Call(words, {**self.environment, **family.environment})
+            output = call.result(PATIENCE_SECONDS)[1]
+            family.kill()  # a helper that nsys has lost would stay for ever
             if _CRASHED.search(output):
                 raise AgentError(f"nsys crashes each time it is started: {one_line(output)}.")
             return output
@@ -238,6 +239,11 @@ def retry_after_crash(
             crashes.append(error)
             recover()
     raise crashes[0]
+
+
+def _new_session_name() -> str:
+    """`doctor` knows it as ours."""
+    return f"dsw-agent-{os.urandom(6).hex()}"
 
 
 def _supported_version(path: str, about: str) -> str | None:

@@ -20,11 +20,13 @@ from dsw_agent.errors import AgentError
 from dsw_agent.host.disk import bytes_under
 from dsw_agent.host.nsys.call import PATIENCE_SECONDS, Call
 from dsw_agent.host.nsys.session import COUNTERS_CLOSE_SECONDS, Session
+from dsw_agent.host.processes import Family
 from dsw_agent.profiling.manifest import Segment, segment_stem
 from dsw_agent.profiling.nsys import binary
 from dsw_agent.profiling.nsys.binary import Nsys
+from dsw_agent.profiling.nsys.gathering import gather, import_again
 from dsw_agent.profiling.nsys.inspection import strip
-from dsw_agent.profiling.nsys.reports import MAX_WITHOUT_METRICS, Reports, Written, gather
+from dsw_agent.profiling.nsys.reports import MAX_WITHOUT_METRICS, Reports, Written
 from dsw_agent.profiling.recording.collector import Collector, Outcome
 from dsw_agent.profiling.recording.ending import Ending
 from dsw_agent.profiling.recording.limits import Limits
@@ -75,6 +77,8 @@ class _Metrics(Collector):
     ) -> None:
         self._stripped = stripped
         self._nsys, self._flags, self._folder, self._reports = nsys, flags, folder, reports
+        self._family = Family()
+        self._importer: Path | None = None
         self._pipe: int | None = None
         self._failures = 0  # in a row
         self._damage: str | None = None
@@ -119,7 +123,9 @@ class _Metrics(Collector):
     def finish(self, outcome: Outcome) -> int:
         output = self._call.output.replace(_ECHO, "")
         stem = self._folder.file(outcome.segment.index)
-        reports, remains = gather(self._temp / stem.name if self._stripped else stem, output, ())
+        written = self._temp / stem.name if self._stripped else stem
+        import_again(written, self._importer, self._nsys.temp_folder)
+        reports, remains = gather(written, output, ())
         if self._stripped:
             try:
                 target = stem.with_suffix(".sqlite")
@@ -145,7 +151,7 @@ class _Metrics(Collector):
         except OSError as error:
             raise AgentError(f"cannot write to {nsys.temp_folder}: {error.strerror}.") from None
         environment = {key: value for key, value in nsys.environment.items() if key in _VARIABLES}
-        environment["TMPDIR"] = str(self._temp)
+        environment |= {"TMPDIR": str(self._temp), **self._family.environment}
         self._session = nsys.session(environment)
         folder = self._temp if self._stripped else link
         output = binary.output_flag(folder / segment_stem(segment.index))
@@ -163,10 +169,13 @@ class _Metrics(Collector):
         os.close(closed)
         until = min(deadline, time.monotonic() + PATIENCE_SECONDS)
         while _ECHO not in self._call.output:
-            if not self._call.is_running() or time.monotonic() > until:
+            if not (is_running := self._call.is_running()) or time.monotonic() > until:
                 self._clean_up(keep=False)
+                if is_running:
+                    raise AgentError("a segment did not start: nsys did not begin in time.")
                 raise binary.start_error(self._call.output)
             time.sleep(0.01)
+        self._importer = self._importer or self._session.find_importer()
 
     def _close_pipe(self) -> None:
         if self._pipe is not None:
@@ -178,6 +187,7 @@ class _Metrics(Collector):
         self._call.kill()
         self._session.close()
         self._sweeper.kill()
+        self._family.kill()  # its launcher would stay, or write into the folder again
         os.close(self._in_use)
         if not keep:
             shutil.rmtree(self._temp, ignore_errors=True)

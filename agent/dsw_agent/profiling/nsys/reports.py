@@ -4,10 +4,10 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import sys
+import textwrap
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -17,13 +17,12 @@ import msgspec
 from dsw_agent.errors import AgentError
 from dsw_agent.host.disk import bytes_under
 from dsw_agent.host.nsys.call import Call, one_line
-from dsw_agent.profiling import manifest
 from dsw_agent.profiling.manifest import Segment
 from dsw_agent.profiling.nsys.binary import Nsys
 from dsw_agent.profiling.nsys.inspection import Contents, inspect
 from dsw_agent.profiling.recording.collector import Outcome
 from dsw_agent.profiling.recording.messenger import Messenger
-from dsw_agent.profiling.run_folder import RunFolder, make_private
+from dsw_agent.profiling.run_folder import RunFolder
 from dsw_agent.text import write_stderr
 from dsw_agent.units import format_duration, format_size
 
@@ -31,47 +30,22 @@ NO_METRICS = "it has no GPU metrics"
 NOT_MOVED = "its report could not be put into the run's folder"
 MAX_WITHOUT_METRICS = 2  # segments in a row, after which no more pauses are spent on them
 
-_TEMP_FILE = r"(?m)^(?:Generating '|\s+)(.+/nsys-report-\w+(?:\.\d+)?\.(?:qdstrm|nsys-rep))'?$"
 _PID_REUSED = "Multiple different definitions of the same VmTidToPidInfo"
 _PROGRESS = re.compile(r"\[\d+/\d+\]|Generating '")
+_AFTER_THE_REASON = re.compile("Generated:|Import Failed with unexpected exception")
+_ERROR_TEXT = re.compile(r'Type: ErrorText Value: "([^"]*)"')
 _MAX_QUOTE_CHARACTERS = 600
 _FINDINGS_SECONDS = 120
 
 
 class Written(NamedTuple):
     outcome: Outcome
-    reports: list[Path]  # one for each capture range
+    reports: list[Path]  # one for each capture range; its raw data if nsys made no report of it
     remains: list[Path]  # raw data, or reports that could not be moved into the folder
     output: str  # of nsys
     wants_metrics: bool
     warning: str | None = None
     cut_at: float | None = None  # a capture range that lasts beyond this Unix time was cut
-
-
-def gather(stem: Path, output: str, raw: Iterable[Path]) -> tuple[list[Path], list[Path]]:
-    """Bring a segment's files into its folder, as far as possible. Returns reports and remains."""
-    folder = stem.parent
-    reports, remains = manifest.reports_of(stem), sorted(folder.glob(f"{stem.name}.*qdstrm"))
-    strays = [
-        *filter(Path.exists, dict.fromkeys([*map(Path, re.findall(_TEMP_FILE, output)), *raw]))
-    ]
-    if any(stray.suffix == ".nsys-rep" for stray in strays):
-        reports = [path for path in reports if path.stem != stem.name]  # it was in nsys's way
-    for stray in strays:
-        endings = ("".join(stray.suffixes), f".{len(reports) + 1}{stray.suffix}", f".{stray.name}")
-        names = (folder / f"{stem.name}{ending}" for ending in endings)
-        target = next(name for name in names if not name.exists())
-        try:
-            shutil.move(stray, target)
-        except OSError:
-            with contextlib.suppress(OSError):
-                target.unlink()
-            target = stray
-        is_home = target != stray and target.suffix == ".nsys-rep"
-        (reports if is_home else remains).append(target)
-    for path in (*reports, *remains):
-        make_private(path)
-    return reports, remains
 
 
 class Reports:
@@ -118,8 +92,11 @@ class Reports:
 
     def _check(self, written: Written, parts: list[tuple[Segment, Path | None]]) -> None:
         for segment, report in parts:
-            is_last = segment is parts[-1][0]
-            self._judge(segment, report, written if is_last else written._replace(cut_at=None))
+            part = written if segment is parts[-1][0] else written._replace(cut_at=None)
+            if report and report.suffix == ".qdstrm":
+                part = part._replace(remains=[report, *part.remains])
+                report = None
+            self._judge(segment, report, part)
         findings = self._findings(report) if report and written.outcome.wants_findings else []
         verdict = {"problem": segment.problem, "warning": segment.warning, "findings": findings}
         written.outcome.tell_captures({"report": report and str(report), **verdict})
@@ -177,9 +154,7 @@ class Reports:
                 "nsys wrote no report, because a process id was reused while it recorded; "
                 "raise kernel.pid_max, or use a shorter --segment"
             )
-        lines = (line for line in written.output.splitlines() if not _PROGRESS.match(line))
-        said = one_line(" ".join(lines))[-_MAX_QUOTE_CHARACTERS:] or "nothing"
-        return f"nsys wrote no report, and said: {said}"
+        return f"nsys wrote no report, and said: {_quote(written.output)}"
 
     def _announce(self, segment: Segment, report: Path | None, outcome: Outcome) -> None:
         if segment.status != "ok" or not report:
@@ -201,6 +176,13 @@ class Reports:
             found = json.loads(call.result(_FINDINGS_SECONDS)[1]).get("findings", [])
             return [finding["message"] for finding in found]
         return []
+
+
+def _quote(output: str) -> str:
+    """nsys's words, without the dump of C++ objects that can follow them."""
+    said = " ".join(line for line in output.splitlines() if not _PROGRESS.match(line))
+    parts = [_AFTER_THE_REASON.split(said)[0], *_ERROR_TEXT.findall(one_line(said))]
+    return textwrap.shorten(one_line(" ".join(parts)), _MAX_QUOTE_CHARACTERS) or "nothing"
 
 
 def _logged(work: Callable[..., None], *arguments: object) -> None:

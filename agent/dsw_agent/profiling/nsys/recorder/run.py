@@ -159,7 +159,7 @@ class Run:
         parts = [each for each in segments if each.status != "empty"] or segments[:1]
         named: dict[str, Segment | None] = {"": parts[0] if len(parts) == 1 else None}
         if self._trace.nsys_numbers_ranges:
-            ranges = (each for each in segments if each.report)
+            ranges = (each for each in segments if each.ended_by)  # not a start that failed
             named = {f".{number}": each for number, each in enumerate(ranges, 1)}
         self._folder.publish(named, [".nsys-rep", *map(export_ending, self._plan.exports)])
 

@@ -14,14 +14,16 @@ from dsw_agent import exit_codes
 from dsw_agent.errors import AgentError
 from dsw_agent.host.nsys.call import warnings_in
 from dsw_agent.host.nsys.session import COUNTERS_CLOSE_SECONDS, MARK, is_helper
+from dsw_agent.host.processes import Family
 from dsw_agent.profiling.manifest import Segment
 from dsw_agent.profiling.nsys import binary, messages
+from dsw_agent.profiling.nsys.gathering import gather, import_again
 from dsw_agent.profiling.nsys.guard import Guard, Order
 from dsw_agent.profiling.nsys.plan import Plan
 from dsw_agent.profiling.nsys.recorder import readiness
 from dsw_agent.profiling.nsys.recorder.job import Job
 from dsw_agent.profiling.nsys.recorder.temp_files import TempFiles
-from dsw_agent.profiling.nsys.reports import MAX_WITHOUT_METRICS, Reports, Written, gather
+from dsw_agent.profiling.nsys.reports import MAX_WITHOUT_METRICS, Reports, Written
 from dsw_agent.profiling.recording.collector import Collector, Outcome
 from dsw_agent.profiling.recording.ending import Ending
 from dsw_agent.profiling.recording.messenger import Messenger
@@ -43,9 +45,12 @@ class Trace(Collector):
         self.nsys_numbers_ranges = False
         self._plan, self._job, self._folder = plan, job, folder
         self._reports, self._messenger = reports, messenger
-        self._environment = {**plan.nsys.environment, MARK: os.urandom(6).hex()}
+        self._family = Family()  # all of nsys's processes, and the job's once it is launched
+        marks = {MARK: os.urandom(6).hex(), **self._family.environment}
+        self._environment = {**plan.nsys.environment, **marks}
         self._session = plan.nsys.session(self._environment, name="")
         self._files, self._guard = TempFiles(plan.nsys.temp_folder), Guard()
+        self._importer: Path | None = None
         self._ending: Ending | None = None
         self._killed_because: str | None = None
         self._last_call, self._called_at, self._returned_at = "", 0.0, 0.0  # in Unix time
@@ -172,6 +177,7 @@ class Trace(Collector):
         helpers = self._session.helpers()
         self._session.helper = next(iter(helpers), None)
         self._files.locate(self._job.wrapper, helpers)
+        self._importer = self._session.find_importer()
         self._messenger.send("launched")
 
     def _renew(self) -> None:
@@ -266,7 +272,9 @@ class Trace(Collector):
     def finish(self, outcome: Outcome) -> int:
         plan, segment, stopping = self._plan, outcome.segment, self._session.stopping
         output = stopping.output if stopping else ""
-        reports, remains = gather(self._folder.file(segment.index), output, self._files.raw)
+        stem = self._folder.file(segment.index)
+        import_again(stem, self._importer, plan.nsys.temp_folder)
+        reports, remains = gather(stem, output, self._files.raw)
         damage = None if self._job.wrapper_is_gone else self.damage()
         outcome = outcome._replace(damage=outcome.damage or damage or self.crash_by_nsys())
         metrics = bool(plan.metrics_flags) and not plan.metrics_are_apart
@@ -307,6 +315,9 @@ class Trace(Collector):
     def _kill_helpers(self) -> None:
         self._files.expect_from(self._session.helpers())
         self._session.kill()
+        if not self._job.launched:  # nsys's launcher would wait for its helper for ever
+            self._files.expect_from(self._family.members())
+            self._family.kill()
 
 
 def _nears_pid_reuse(first: int | None) -> bool:
