@@ -31,8 +31,8 @@ NOT_MOVED = "its report could not be put into the run's folder"
 MAX_WITHOUT_METRICS = 2  # segments in a row, after which no more pauses are spent on them
 
 _PID_REUSED = "Multiple different definitions of the same VmTidToPidInfo"
-_PROGRESS = re.compile(r"\[\d+/\d+\]|Generating '")
-_AFTER_THE_REASON = re.compile("Generated:|Import Failed with unexpected exception")
+_PROGRESS = re.compile(r"\[\d+/\d+\]|Generating '|Generated:|\s+/")
+_DUMP = "Import Failed with unexpected exception"
 _ERROR_TEXT = re.compile(r'Type: ErrorText Value: "([^"]*)"')
 _MAX_QUOTE_CHARACTERS = 600
 _FINDINGS_SECONDS = 120
@@ -181,7 +181,7 @@ class Reports:
 def _quote(output: str) -> str:
     """nsys's words, without the dump of C++ objects that can follow them."""
     said = " ".join(line for line in output.splitlines() if not _PROGRESS.match(line))
-    parts = [_AFTER_THE_REASON.split(said)[0], *_ERROR_TEXT.findall(one_line(said))]
+    parts = [said.partition(_DUMP)[0], *_ERROR_TEXT.findall(one_line(said))]
     return textwrap.shorten(one_line(" ".join(parts)), _MAX_QUOTE_CHARACTERS) or "nothing"
 
 
