@@ -160,13 +160,6 @@ class Session:
                     found.append(processes.look_up(pid))
         return list(filter(None, found))
 
-    def find_importer(self) -> Path | None:
-        """The program that makes its reports. The helper shows where it is, since the `nsys`
-        on PATH is often a script."""
-        running = filter(None, (processes.setting(helper.pid) for helper in self.helpers()))
-        homes = (Path(each.program).parent.parent for each in running)
-        return next((path for home in homes for path in home.glob("*/QdstrmImporter")), None)
-
     def _read(self, listing: Call) -> None:
         self._listed_at = time.monotonic()
         rows = [row for row in parse(listing.output) if self.name in (row.name, row.id)]
@@ -196,6 +189,14 @@ def parse(table: str) -> list[Row]:
 
 def is_helper(process: Process) -> bool:
     return process.name == "nsys" and helper_session(processes.arguments(process.pid)) is not None
+
+
+def find_importer(helpers: Sequence[Process]) -> Path | None:
+    """The program that makes reports. A helper shows where it is, since the `nsys` on PATH is
+    often a script."""
+    running = filter(None, (processes.setting(helper.pid) for helper in helpers))
+    homes = (Path(each.program).parent.parent for each in running)
+    return next((path for home in homes for path in home.glob("*/QdstrmImporter")), None)
 
 
 def helper_session(arguments: Sequence[str]) -> str | None:

@@ -8,7 +8,7 @@ import difflib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -144,9 +144,8 @@ class Nsys:
         def ask() -> str:
             family = Family()
             ours = f"--session-new={_new_session_name()}", "--force-overwrite=true"
-            words = [self.path, "profile", *flags, *ours, _NO_SUCH_JOB]
-            call = Call(words, {**self.environment, **family.environment})
-            output = call.result(PATIENCE_SECONDS)[1]
+            marked = replace(self, environment={**self.environment, **family.environment})
+            output = marked.run("profile", *flags, *ours, _NO_SUCH_JOB)[1]
             family.kill()  # a helper that nsys has lost would stay for ever
             if _CRASHED.search(output):
                 raise AgentError(f"nsys crashes each time it is started: {one_line(output)}.")

@@ -19,7 +19,7 @@ from pathlib import Path
 from dsw_agent.errors import AgentError
 from dsw_agent.host.disk import bytes_under
 from dsw_agent.host.nsys.call import PATIENCE_SECONDS, Call
-from dsw_agent.host.nsys.session import COUNTERS_CLOSE_SECONDS, Session
+from dsw_agent.host.nsys.session import COUNTERS_CLOSE_SECONDS, Session, find_importer
 from dsw_agent.host.processes import Family
 from dsw_agent.profiling.manifest import Segment, segment_stem
 from dsw_agent.profiling.nsys import binary
@@ -175,7 +175,7 @@ class _Metrics(Collector):
                     raise AgentError("a segment did not start: nsys did not begin in time.")
                 raise binary.start_error(self._call.output)
             time.sleep(0.01)
-        self._importer = self._importer or self._session.find_importer()
+        self._importer = self._importer or find_importer(self._session.helpers())
 
     def _close_pipe(self) -> None:
         if self._pipe is not None:

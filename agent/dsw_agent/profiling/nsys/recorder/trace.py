@@ -13,7 +13,7 @@ from pathlib import Path
 from dsw_agent import exit_codes
 from dsw_agent.errors import AgentError
 from dsw_agent.host.nsys.call import warnings_in
-from dsw_agent.host.nsys.session import COUNTERS_CLOSE_SECONDS, MARK, is_helper
+from dsw_agent.host.nsys.session import COUNTERS_CLOSE_SECONDS, MARK, find_importer, is_helper
 from dsw_agent.host.processes import Family
 from dsw_agent.profiling.manifest import Segment
 from dsw_agent.profiling.nsys import binary, messages
@@ -177,7 +177,7 @@ class Trace(Collector):
         helpers = self._session.helpers()
         self._session.helper = next(iter(helpers), None)
         self._files.locate(self._job.wrapper, helpers)
-        self._importer = self._session.find_importer()
+        self._importer = find_importer(helpers)
         self._messenger.send("launched")
 
     def _renew(self) -> None:
